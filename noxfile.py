@@ -20,6 +20,7 @@ BENCHMARKS = (
     "edits",
     "gpu_sharing",
     "history",
+    "kernel_record",
     "limits",
     "page",
     "pairwise",

@@ -23,7 +23,8 @@ from harness.results.history.left_out_cells import ExcludedCellsHistory
 JOURNAL = {
     "BuildFellShort": "at cell unbuilt never_ran",
     "DiagnosticsFound": "at cell diagnostics",
-    "BuildFinished": "at cell diagnostics compiled",
+    "BuildFinished": "at cell diagnostics compiled kernels",
+    "BuildFinished.kernels": "name architecture registers spill_bytes",
     "BuildFinished.diagnostics": "severity file line column message flag text",
     "BuildProgressed": "at cell done total",
     "CasesFinished": "at cell results provisional",
@@ -56,9 +57,13 @@ JOURNAL = {
     "Compared": "at changes fail_on_new coverage",
     "Compared.changes": (
         "since commit new_failures fixed still_failing newly_flaky vanished new_warnings "
-        "slower_builds slower_cases toolchains unresolved first_seen"
+        "new_spills slower_builds slower_cases toolchains unresolved first_seen"
     ),
     "Compared.changes.new_failures": "cell binary case before after message",
+    "Compared.changes.new_spills": (
+        "cell binary case before after message kernel architecture registers spill_bytes commits "
+        "toolchains"
+    ),
     "Compared.coverage": "points since commit lines covered",
     "CoverageMeasured": "at cell measurement",
     "CoverageMeasured.measurement": "artifact lines covered narrowed problem",
@@ -107,23 +112,25 @@ RUN = {
     ),
     "run.cells": (
         "id axes toolchain status reason notes command below_default_minimum wants_coverage "
-        "seconds log devices machines stages diagnostics compiled unbuilt never_ran split_saving "
-        "coverage tests"
+        "seconds log devices machines stages diagnostics compiled kernels unbuilt never_ran "
+        "split_saving coverage tests"
     ),
     "run.cells.stages": "stage start seconds waits",
 }
 HISTORY_RECORDS = {
     "summary": (
         "started commit status breakage cases verdicts settled centiseconds warnings "
-        "has_all_warnings objects compile_centiseconds toolchain step_errors new_by_commit"
+        "has_all_warnings objects compile_centiseconds toolchain step_errors new_by_commit kernels"
     ),
     "summary.breakage": "status errors",
     "summary.breakage.errors": "file gist quote",
     "summary.new_by_commit": "binary case before",
+    "summary.kernels": "kernels commit dirty toolchain",
+    "summary.kernels.kernels": "key registers spill_bytes",
     "record": (
         "started commit status breakage cases verdicts settled centiseconds warnings "
-        "has_all_warnings objects compile_centiseconds toolchain step_errors new_by_commit at"
-        " red_steps tested complete"
+        "has_all_warnings objects compile_centiseconds toolchain step_errors new_by_commit"
+        " kernels at red_steps tested complete"
         " narrowed cut_short"
     ),
 }
