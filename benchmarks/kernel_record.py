@@ -46,8 +46,8 @@ def copy_example(source: Path) -> list[str]:
     return ["--source", str(source), "-D", "USE_CUDA=ON", "-D", "BUILD_TEST=ON"]
 
 
-def measure(arguments: list[str], scratch: Path) -> tuple[int, float, float]:
-    """Return the number of kernels, the seconds of recording, and those of the build stage."""
+def measure(arguments: list[str], scratch: Path) -> tuple[int, float, float, float]:
+    """Return the number of kernels, and the seconds of the record, its stage and the cell."""
     spent = []
 
     def timed_record(*given: Any) -> Any:
@@ -65,7 +65,8 @@ def measure(arguments: list[str], scratch: Path) -> tuple[int, float, float]:
     ):
         harness()
     (cell,) = read_run(scratch / "run").cells
-    return len(cell.kernels), sum(spent), sum(s.seconds for s in cell.stages if s.stage == "build")
+    build = sum(span.seconds for span in cell.stages if span.stage == "build")
+    return len(cell.kernels), sum(spent), build, cell.seconds
 
 
 def table(name: str, write: Callable[[Path], list[str]], repeats: int) -> list[str]:
@@ -83,8 +84,9 @@ def table(name: str, write: Callable[[Path], list[str]], repeats: int) -> list[s
             results.setdefault("nothing to do", []).append(measure(arguments, scratch))
     rows = []
     for state, runs in results.items():
-        count, record, build = map(statistics.median, zip(*runs, strict=True))
-        times = f"{build:8.3f} s {1000 * record:7.1f} ms {record / (build - record):6.1%}"
+        count, record, *wholes = map(statistics.median, zip(*runs, strict=True))
+        shares = (f"{whole:8.3f} s {record / (whole - record):6.2%}" for whole in wholes)
+        times = f"{1000 * record:7.1f} ms {' '.join(shares)}"
         rows.append(f"{name:8} {count:5.0f} kernels  {state:26} {times}")
     return rows
 
@@ -97,7 +99,8 @@ def main() -> None:
     settle(options.cores)
     rows = table("example", copy_example, options.repeats)
     rows += table("many", write_many_kernels, options.repeats)
-    print("The build stage, the recording within it, and the share that it adds.", *rows, sep="\n")
+    print("The record, and what it adds to the build stage and to configure and build together.")
+    print(*rows, sep="\n")
 
 
 if __name__ == "__main__":

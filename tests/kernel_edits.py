@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from quick import quick_project
-from support import write
+from support import project, write
 
 _LISTS = """
     file(GLOB_RECURSE sources *.cu)
-    add_library(kernels STATIC ${sources})
+    add_library(kernels ${sources})
     target_include_directories(kernels PRIVATE include)
-    target_compile_options(kernels PRIVATE --extended-lambda)
+    target_compile_options(kernels PRIVATE $<$<CUDA_COMPILER_ID:NVIDIA>:--extended-lambda>)
 """
 
 _HEADER = r"""#pragma once
@@ -198,7 +198,7 @@ NEUTRAL = {
 """Each applies after those before it."""
 
 
-def write_project(directory, edits=(), lists=_LISTS):
+def write_project(directory, edits=(), *, links=False):
     """Write the project as it is after these edits, in place of any other version."""
     sources = SOURCES
     for edit in edits:
@@ -207,4 +207,29 @@ def write_project(directory, edits=(), lists=_LISTS):
         file.unlink()
     for name, text in sources.items():
         write(directory / name, text)
-    return quick_project(directory, lists, languages="CUDA")
+    return (project if links else quick_project)(directory, _LISTS, languages="CUDA")
+
+
+def ptx(body, *, head="", name="k", registers=""):
+    """A kernel in PTX, which ptxas assembles in a small part of the time that nvcc takes."""
+    return f""".version 8.0
+.target sm_90
+.address_size 64
+{head}
+.visible .entry {name}(.param .u64 out) {registers} {{
+  .reg .b32 %r<200>;
+  .reg .b64 %d<8>;
+  ld.param.u64 %d0, [out];
+  mov.u32 %r0, %tid.x;
+  {body}
+  st.global.u32 [%d0], %r0;
+  ret;
+}}
+"""
+
+
+def keeping_alive(count):
+    """The body of a kernel that needs about this many registers."""
+    loads = (f"ld.volatile.global.u32 %r{n}, [%d0+{4 * n}];" for n in range(1, count))
+    stores = (f"st.volatile.global.u32 [%d0+{4 * n}], %r{count - n};" for n in range(1, count))
+    return "\n".join([*loads, *stores])

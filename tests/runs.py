@@ -32,6 +32,8 @@ class Cell:
     compiled: dict = field(default_factory=dict)
     devices: tuple = ()
     version: str = "13.1"
+    cuda: str | None = None
+    kernels: tuple = ()
 
     def events(self, id, at, build_only):
         results = tuple(_result(*word.split("=")) for word in self.cases.split())
@@ -46,7 +48,11 @@ class Cell:
         else:
             yield events.StageStarted(cell=id, stage="build", at=at)
             yield events.BuildFinished(
-                cell=id, diagnostics=self.diagnostics, compiled=self.compiled, at=at
+                cell=id,
+                diagnostics=self.diagnostics,
+                compiled=self.compiled,
+                kernels=self.kernels,
+                at=at,
             )
             if not build_only:
                 yield events.StageStarted(cell=id, stage="test", at=at)
@@ -106,7 +112,7 @@ class Nights:
 
 def _planned(id, cell):
     axes = {"compiler": "gcc", "std": 20, "backend": "cpu"}
-    toolchain = Toolchain(compiler="gcc", version=cell.version)
+    toolchain = Toolchain(compiler="gcc", version=cell.version, cuda=cell.cuda)
     return PlannedCell(id=id, axes=axes, status=CellStatus.READY, toolchain=toolchain)
 
 

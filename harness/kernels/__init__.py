@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from harness.kernels.built_files import BuiltDeviceCode, built_device_code
     from harness.kernels.cubin import Cubin, CubinKernel
     from harness.kernels.errors import UnreadableCode
-    from harness.kernels.fatbin import DeviceFile, DeviceImage, ImageKind
+    from harness.kernels.fatbin import DeviceImage, ImageKind
     from harness.kernels.names import readable_names
     from harness.kernels.programs import CudaProgram, CudaPrograms
     from harness.kernels.resources import BuildKernels, kernel_resources

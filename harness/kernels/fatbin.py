@@ -68,7 +68,7 @@ def read_device_file(path: Path) -> DeviceFile:
             found = DeviceFile()
             if file.read(1):
                 with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                    found = _read(data, may_be_ptx=path.suffix not in (".cu", ".cuh", ".cpp"))
+                    found = _read(data)
     except OSError as error:
         raise UnreadableCode(error.strerror) from None
     if must_have_code and not found.images:
@@ -76,7 +76,7 @@ def read_device_file(path: Path) -> DeviceFile:
     return found
 
 
-def _read(data: mmap.mmap, *, may_be_ptx: bool) -> DeviceFile:
+def _read(data: mmap.mmap) -> DeviceFile:
     head = data[:64]
     if head.startswith(ELF_MAGIC):
         return _read_elf(data)
@@ -84,7 +84,7 @@ def _read(data: mmap.mmap, *, may_be_ptx: bool) -> DeviceFile:
         return DeviceFile(is_opaque=True)
     if b"\0" in head:
         return DeviceFile(tuple(_images(data)))
-    if may_be_ptx and (target := _PTX_TARGET.search(text := data[:].rstrip(b"\0"))):
+    if target := _PTX_TARGET.search(text := data[:].rstrip(b"\0")):
         return DeviceFile((DeviceImage(ImageKind.PTX, text, f"sm{target[1].decode()}"),))
     return DeviceFile()
 

@@ -19,7 +19,7 @@ def portable_symbol(symbol: str) -> str:
     if prefix := _STATIC_PREFIX.match(symbol):
         symbol = symbol[prefix.end() + int(prefix[1]) + 1 :]
     symbol, start = _CLANG_SUFFIX.sub("", symbol), 0
-    while found := _FILE_SCOPE.search(symbol, start):
+    while "_Z" in symbol and (found := _FILE_SCOPE.search(symbol, start)):
         # Only the last digits are the length, if the name before them ends in a digit.
         digits = found[1][-3:]
         while len(digits) > 2 and not _ends_a_name(symbol, found.start(2) + int(digits)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from threading import Event
 
 from harness.kernels.cubin import Cubin
-from harness.kernels.errors import UnreadableCode
+from harness.kernels.errors import UnreadableCode, parsing
 from harness.kernels.programs import CudaProgram
 from harness.kernels.spills import FIRST_WIDE
 from harness.system.tempdirs import scratch_dir
@@ -52,17 +52,20 @@ def disassemble(cubin: Cubin, nvdisasm: CudaProgram, stop: Event) -> dict[str, S
     with scratch_dir() as scratch:
         (scratch / "image.cubin").write_bytes(cubin.elf.data)
         text = nvdisasm.run(["--print-code", "--no-dataflow", "image.cubin"], scratch, stop)
-    return parse_disassembly(text, cubin)
+    with parsing():
+        return _parse(text, cubin)
 
 
-def parse_disassembly(text: str, cubin: Cubin) -> dict[str, SassFunction]:
+def _parse(text: str, cubin: Cubin) -> dict[str, SassFunction]:
     """Parse what nvdisasm has printed for a cubin."""
     functions: dict[str, SassFunction] = {}
     function, code, count = SassFunction(""), b"", 0
     labels: list[str] = []
     for offset, instruction, label in _LINE.findall(text):
         if label in cubin.functions:
-            function = functions[label] = SassFunction(label)
+            # A name that follows another at once is an alias for the same code.
+            is_alias = function.name and not function.instructions
+            function = functions[label] = function if is_alias else SassFunction(label)
             code, labels = cubin.code_of(cubin.functions[label].section), []
         elif label.startswith(_LOCAL_LABEL):
             labels.append(label)
