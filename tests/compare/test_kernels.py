@@ -1,9 +1,11 @@
 """`harness compare` names each kernel whose machine code has changed, and no other."""
 
 import json
+from contextlib import closing
 
 import pytest
 
+from clusters import Cluster, Started
 from kernel_edits import KERNELS, NEUTRAL, PLANTED, write_project
 from support import commit, harness, run
 
@@ -103,3 +105,13 @@ def test_the_same_holds_however_the_code_is_compiled(tmp_path, way):
     assert named(compare(tmp_path, *WAYS[way])[1]) == sorted([*PLANTED] * architectures)
     write_project(source, NEUTRAL.values(), links=True)
     assert named(compare(tmp_path, *WAYS[way])[1]) == []
+
+
+@pytest.mark.slow
+def test_a_worker_of_a_cluster_records_the_same_kernels(tmp_path):
+    arguments = "--source", write_project(tmp_path / "source"), *SM90, "--build-only"
+    with closing(Cluster(tmp_path / "cluster")) as cluster:
+        cluster.add("one")
+        remote = Started(tmp_path / "remote", *arguments, "--cluster", cluster.address).finished()
+    assert len({kernel["name"] for kernel in remote.cell["kernels"]}) == KERNELS
+    assert remote.cell["kernels"] == run(tmp_path, *arguments).cell["kernels"]

@@ -34,6 +34,7 @@ def write_dumps(side: BuiltSide) -> WrittenDumps:
     rules = [r for r in built.rules if r.dumps]
     if not (rules := [r for r in rules if selector_matches(r.when, built.facts, but=_OF_CASES)]):
         return dumps
+    side.run.begin("dumps")
     before = dict(_files(side))
     results, failure = _run_cases(side, _selected_cases(side, rules))
     # A file that was there before counts only if a case has written it again.
@@ -109,7 +110,6 @@ def _run_cases(
         named=None if named is None else {run.id: named},
         list_only=list_only,
     )
-    run.begin("dumps")
     aside = CellRun(run.cell, replace(run.context, emit=emit, options=options))
     aside.built, aside.shared = run.built, run.shared
     status, reason, *_ = test(aside)
