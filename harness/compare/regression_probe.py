@@ -45,9 +45,7 @@ class RegressionProbe:
     def read(self, side: BuiltSide) -> ProbedSide:
         """Read the kernels of a side that has just been built."""
         kernels = [each for each in self.open if isinstance(each, KernelChange)]
-        return ProbedSide(
-            side, {k: spill_bytes_of(side, k.name, k.architecture, k.file) for k in kernels}
-        )
+        return ProbedSide(side, spill_bytes_of(side, kernels))
 
     def judge(self, probed: ProbedSide) -> dict[Regression, StepResult]:
         """Judge each open regression, for which the benchmarks have to run."""
