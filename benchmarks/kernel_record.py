@@ -81,7 +81,7 @@ def table(name: str, write: Callable[[Path], list[str]], repeats: int) -> list[s
             results.setdefault("new tree, cached objects", []).append(measure(arguments, scratch))
             (source / "notes.txt").write_text(str(repeat))
             results.setdefault("same tree, kept objects", []).append(measure(arguments, scratch))
-            results.setdefault("nothing to do", []).append(measure(arguments, scratch))
+            results.setdefault("no edit", []).append(measure(arguments, scratch))
     rows = []
     for state, runs in results.items():
         count, record, *wholes = map(statistics.median, zip(*runs, strict=True))

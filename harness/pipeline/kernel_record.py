@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from harness.cache import layout
 from harness.cache.small_files import read_cached, write_cached
 from harness.cmake import BuildTreeCheckpoint
 from harness.kernels import BuildKernels, CudaPrograms, built_device_code, kernel_resources
@@ -15,19 +16,19 @@ from harness.model.versions import release
 from harness.pipeline.cell_run import CellRun
 from harness.pipeline.stage_tools import provide_tools
 
-_FILE = ".harness-kernels"
-
 
 def recorded_kernels(run: CellRun, built: BuildTreeCheckpoint) -> tuple[KernelResources, ...]:
     """Return the kernels of the build with this checkpoint. Note what cannot be read."""
     if run.cell.backend_kind != "cuda":
         return ()
-    tree, (checkpoint, kernels) = run.configurator.tree, _last_record(run)
+    # This outlasts the cell's directory, as the compiler cache does.
+    memo = layout.probe(["kernels", run.context.source, run.id])
+    checkpoint, kernels = _last_record(memo)
     if checkpoint != built.id:
         code = built_device_code(run.configurator, run.model, built)
-        kernels = kernel_resources(code, kernels, cuda_programs(run), tree.env)
+        kernels = kernel_resources(code, kernels, cuda_programs(run), run.configurator.tree.env)
         if not kernels.unreadable:
-            write_cached(tree.home / _FILE, msgspec.msgpack.encode((built.id, kernels)))
+            write_cached(memo, msgspec.msgpack.encode((built.id, kernels)))
     if kernels.unreadable:
         (name, why), more = min(kernels.unreadable.items()), len(kernels.unreadable) - 1
         files = f"{name} and {more} more" if more else name
@@ -35,11 +36,10 @@ def recorded_kernels(run: CellRun, built: BuildTreeCheckpoint) -> tuple[KernelRe
     return kernels.distinct()
 
 
-def _last_record(run: CellRun) -> tuple[str, BuildKernels]:
-    """Return the kernels that were last read in the cell's directory, after their checkpoint."""
+def _last_record(memo: Path) -> tuple[str, BuildKernels]:
+    """Return the id of the checkpoint whose kernels were last read, and those kernels."""
     with suppress(msgspec.DecodeError):
-        stored = read_cached(run.configurator.tree.home / _FILE) or b""
-        return msgspec.msgpack.decode(stored, type=tuple[str, BuildKernels])
+        return msgspec.msgpack.decode(read_cached(memo) or b"", type=tuple[str, BuildKernels])
     return "", BuildKernels()
 
 

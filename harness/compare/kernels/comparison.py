@@ -1,7 +1,6 @@
 """Compares the kernels of two sides. Only the modules that differ are disassembled."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -23,10 +22,8 @@ from harness.kernels import (
     readable_names,
 )
 from harness.model.comparison import ChangeKind, KernelChange
-from harness.model.kernels import kernel_identity
 from harness.model.results import counted, first_few, truncate_text
 
-_Groups = dict[tuple[str, str], list[SideKernel]]
 _MAX_NAME = 100
 _NUMBERED = re.compile(r"__unnamed_\d|__internal_\d|\$|Ul.*E\d*_|__\d+$")
 _INSTRUCTION = re.compile(r"    [@A-Z]")
@@ -58,7 +55,7 @@ class _KernelComparer:
         self._names: dict[str, str] = {}
 
     def compare(self) -> KernelComparison:
-        old, new = _groups(self._old), _groups(self._new)
+        old, new = self._old.by_identity(), self._new.by_identity()
         pairs = [(old.get(key, []), new.get(key, [])) for key in sorted({*old, *new})]
         unequal = [pair for pair in pairs if _digests(pair[0]) != _digests(pair[1])]
         self._disassemble(unequal)
@@ -179,13 +176,6 @@ class _KernelComparer:
                 f"Only one side is known to have {counted(doubtful, 'kernel')}, which may be in "
                 "what could not be read of the other."
             )
-
-
-def _groups(side: SideKernels) -> _Groups:
-    groups: _Groups = defaultdict(list)
-    for kernel in side.kernels:
-        groups[kernel_identity(kernel.name), kernel.module.architecture].append(kernel)
-    return groups
 
 
 def _digests(kernels: Sequence[SideKernel]) -> list[bytes]:

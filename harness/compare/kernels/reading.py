@@ -1,6 +1,6 @@
 """Reads all the kernels of one side: those that its build made, and those that its cases write."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +23,7 @@ from harness.kernels import (
     built_device_code,
     readable_names,
 )
+from harness.model.comparison import KernelChange
 from harness.model.kernels import kernel_identity
 from harness.model.results import first_few
 from harness.pipeline import RunContext, cuda_programs
@@ -56,6 +57,14 @@ class SideKernels:
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def by_identity(self) -> dict[tuple[str, str], list[SideKernel]]:
+        """Group the kernels by their identity and their architecture."""
+        groups: dict[tuple[str, str], list[SideKernel]] = {}
+        for each in self.kernels:
+            key = kernel_identity(each.name), each.module.architecture
+            groups.setdefault(key, []).append(each)
+        return groups
+
 
 def read_side_kernels(side: BuiltSide) -> SideKernels:
     """Read a side's kernels. If a test rule has `dumps`, run its cases to get those too."""
@@ -65,18 +74,28 @@ def read_side_kernels(side: BuiltSide) -> SideKernels:
     return reader.finish()
 
 
-def spill_bytes_of(side: BuiltSide, name: str, architecture: str, file: str = "") -> int | None:
-    """Return the bytes that a kernel spills, or None if it is absent or the number is not known.
-
-    Of several kernels with this name, the one in `file` counts, or else the one that spills most.
-    """
+def spill_bytes_of(
+    side: BuiltSide, kernels: Collection[KernelChange]
+) -> dict[KernelChange, int | None]:
+    """Return the bytes that each kernel spills on a side, or None if it is absent or unknown."""
+    if not kernels:
+        return {}
     reader = _SideReader(side)
     reader.read_build()
-    if not (found := reader.named(name, architecture)):
+    if not reader.found.by_identity().keys() >= {*map(_identity, kernels)}:
         reader.read_dumps()
-        found = reader.named(name, architecture)
-    found = [each for each in found if each.module.file == file] or found
-    found = [each for each in found if each.name == name] or found
+    known = reader.found.by_identity()
+    return {each: _spill_bytes(each, known.get(_identity(each), [])) for each in kernels}
+
+
+def _identity(kernel: KernelChange) -> tuple[str, str]:
+    return kernel_identity(kernel.name), kernel.architecture
+
+
+def _spill_bytes(wanted: KernelChange, found: list[SideKernel]) -> int | None:
+    """Return the spills of the kernel in the same file, or else the most of any with its name."""
+    found = [each for each in found if each.module.file == wanted.file] or found
+    found = [each for each in found if each.name == wanted.name] or found
     counts = [each.resources.spill_bytes for each in found]
     return None if None in counts or not counts else max(count or 0 for count in counts)
 
@@ -88,7 +107,7 @@ class _SideReader:
         self._side, self._run, built = side, side.run, side.built
         self._programs = cuda_programs(side.run)
         roots = tuple(path.as_posix() for path in (built.top, built.tree.home))
-        self._found = SideKernels(
+        self.found = SideKernels(
             name=side.name, context=side.run.context, roots=roots, env=built.tree.env
         )
 
@@ -96,7 +115,7 @@ class _SideReader:
         """Read the kernels in the files that the build made."""
         cell, kind = self._run.configurator, self._run.cell.backend_kind
         if kind not in ("cpu", "cuda"):
-            self._found.errors.append(
+            self.found.errors.append(
                 f"The {kind} kernels of {self._side.name} were not compared, since only CUDA's "
                 "machine code can be read."
             )
@@ -108,22 +127,17 @@ class _SideReader:
     def read_dumps(self) -> None:
         """Run the cases of the rules that have `dumps`, and read the files that they write."""
         dumps, code = write_dumps(self._side), BuiltDeviceCode()
-        self._found.errors += dumps.errors
-        self._found.notes += dumps.notes
-        self._found.is_whole &= not dumps.errors
+        self.found.errors += dumps.errors
+        self.found.notes += dumps.notes
+        self.found.is_whole &= not dumps.errors
         code.add({n: path for n, path in dumps.files.items() if not n.endswith(SOURCE_SUFFIXES)})
         self._read(code)
         for name in sorted(dumps.files.keys() - code.files.keys() - code.unreadable.keys()):
             self._read_source(name, dumps.files[name])
 
-    def named(self, name: str, architecture: str) -> list[SideKernel]:
-        """Return the kernels so far that have the same identity as this name."""
-        alike = (k for k in self._found.kernels if k.module.architecture == architecture)
-        return [each for each in alike if kernel_identity(each.name) == kernel_identity(name)]
-
     def finish(self) -> SideKernels:
         """Add what a comparison of the kernels will need, and return them."""
-        found = self._found
+        found = self.found
         if found.kernels:
             found.sources = SourceTexts.read(self._run.workspace.sources.snapshot)
             try:
@@ -152,8 +166,8 @@ class _SideReader:
         for name, why in dict(each for each in results if isinstance(each, tuple)).items():
             self._unreadable(name, why)
         found = [*_kernels(modules, code)]
-        names = readable_names({kernel.symbol for _, kernel in found}, self._found.env)
-        self._found.kernels += (SideKernel(names[k.symbol], module, k) for module, k in found)
+        names = readable_names({kernel.symbol for _, kernel in found}, self.found.env)
+        self.found.kernels += (SideKernel(names[k.symbol], module, k) for module, k in found)
 
     def _module(
         self, name: str, image: DeviceImage, was_linked: bool
@@ -167,13 +181,13 @@ class _SideReader:
 
     def _read_source(self, name: str, path: Path) -> None:
         try:
-            self._found.texts[name] = source_lines(path, self._found.roots)
+            self.found.texts[name] = source_lines(path, self.found.roots)
         except UnreadableCode as error:
             self._unreadable(name, str(error))
 
     def _unreadable(self, name: str, why: str) -> None:
-        self._found.is_whole = False
-        self._found.errors.append(unreadable_message(name, self._side.name, why))
+        self.found.is_whole = False
+        self.found.errors.append(unreadable_message(name, self._side.name, why))
 
 
 def unreadable_message(file: str, side: str, why: str) -> str:
