@@ -77,7 +77,7 @@ def test_commands_succeed(example, reader, request):
         with_matrix="harness init" not in script,
         with_gtest=bool(SLOW.search(script)) or "--filter" in script,
     )
-    if "harness export" in script:
+    if "harness export" in script or "--base" in script:
         commit(reader.project)
     if SCHEDULER in script:
         script = script.replace(SCHEDULER, request.getfixturevalue("scheduler"))
