@@ -21,6 +21,7 @@ BENCHMARKS = (
     "edits",
     "gpu_sharing",
     "history",
+    "kernel_record",
     "limits",
     "page",
     "pairwise",
