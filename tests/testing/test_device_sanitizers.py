@@ -98,6 +98,27 @@ def test_the_cases_before_a_report_run_only_once_more(run, project):
     assert len(project.starts("Many.Case0")) == 2 and len(project.starts("T.Next")) == 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "cmake", "first"),
+    [
+        (["--split"], "", ""),
+        (["--repeat", 2], "", ""),
+        (["--retries", 1], "", ""),
+        ([], "", "@main filter *"),
+        (["--label", "each"], "gtest_discover_tests(t PROPERTIES LABELS each)", ""),
+        (["--label", "each", "--split"], "gtest_discover_tests(t PROPERTIES LABELS each)", ""),
+    ],
+)
+def test_a_report_finds_its_case_however_the_binary_is_run(run, flags, cmake, first):
+    cases = "T.A checks sound\nT.Bad launches bounds\nT.B checks sound\nT.Dies launches freed segv"
+    result = run(f"{first}\n{cases}\nT.C checks sound", *flags, cmake=cmake)
+    red = {case: "failed" for case in ("T.Bad", "T.Dies")}
+    assert verdicts(result) == {"T.A": "passed", "T.B": "passed", "T.C": "passed", **red}
+    assert result.tests["t", "T.Bad"]["message"].startswith(BOUNDS)
+    assert "kernels.cu:19: memcheck" in result.tests["t", "T.Dies"]["message"]
+
+
 def test_a_report_that_no_case_shows_alone_fails_the_binary(run):
     cases = "T.Frees checks sound set freed\nT.Uses checks sound if freed launches freed"
     result = run(cases)

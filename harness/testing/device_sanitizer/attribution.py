@@ -28,7 +28,8 @@ class DeviceFaultLocator:
     launch: TestLaunch
     run_process: RunBatch
     select: Callable[[Sequence[str]], CaseBatch]
-    max_names: int
+    most_cases: Callable[[], int]
+    """This returns how many cases can be selected, which falls to 1 if main() ignores filters."""
 
     def run(self, batch: CaseBatch) -> TestProcessResults:
         """Run the batch. Return only results that the tool has checked, or says it has not."""
@@ -68,11 +69,12 @@ class DeviceFaultLocator:
                 attempt = trace.ended.pop(case)
                 if len(begun) == 1:
                     trace.ended[case] = CaseAttempt(verdict=Verdict.PASSED, output=attempt.output)
-        are_asked = set(batch.cases).issuperset(begun)
-        if len(begun) == 1 and are_asked and (len(batch.cases) == 1 or not trace.garbled):
+        asked = set(batch.cases)
+        suspects = [case for case in begun if case in asked]
+        if len(begun) == len(suspects) == 1 and (len(asked) == 1 or not trace.garbled):
             trace.ended = {case: verdicts.failed_by(log, a) for case, a in trace.ended.items()}
             trace.unsure, trace.problem = set(), None
-        elif len(begun) > 1 and are_asked and (found := self._search(begun, trace)):
+        elif self._can_narrow(batch, begun) and (found := self._search(suspects, trace)):
             trace.ended, trace.unsure, trace.problem, trace.garbled = found, set(), None, False
             trace.finished = trace.finished and len(found) == len(batch.cases)
         else:
@@ -83,14 +85,22 @@ class DeviceFaultLocator:
             else:
                 trace.problem = failure
 
+    def _can_narrow(self, batch: CaseBatch, begun: Sequence[str]) -> bool:
+        """Return whether a further process could run fewer of the cases than this one did."""
+        if set(batch.cases).issuperset(begun):
+            return len(begun) > 1
+        return self.most_cases() == 1 and not batch.shard
+
     def _search(self, begun: Sequence[str], trace: TestProcessResults) -> dict[str, CaseAttempt]:
         """Rerun these cases in parts. Return their results, or none if no case is at fault."""
         found: dict[str, CaseAttempt] = {}
-        has_culprit = False
+        has_culprit, most_cases = False, self.most_cases()
         for cases in self._parts(begun, trace.ending.cases_before_report):
             part = self.run(self.select(cases))
             if part.ending.abandoned:
                 break
+            if self.most_cases() != most_cases:
+                return self._search(begun, trace)
             if part.failure_outside_cases or part.garbled:
                 trace.global_failure = trace.global_failure or part.global_failure
                 continue
@@ -107,7 +117,7 @@ class DeviceFaultLocator:
         quiet = quiet if quiet < len(cases) else 0
         middle = (quiet + len(cases) + 1) // 2
         parts = (cases[:quiet], cases[quiet:middle], cases[middle:])
-        size = self.max_names
+        size = self.most_cases()
         return [part[n : n + size] for part in parts for n in range(0, len(part), size)]
 
 

@@ -127,7 +127,8 @@ class CaseGroup:
 
         trace, execution = await start_process(self.program, lease, act, batch.cases)
         trace.execution, trace.way = execution, self._way(batch.cases, lease.workers)
-        self._check_extras(batch, trace)
+        if not trace.ending.device_log:
+            self._check_extras(batch, trace)
         self._check_limits(trace)
         self._check_reports(trace)
         attempts = [*trace.ended.values(), *filter(None, [trace.failure_outside_cases])]
@@ -135,10 +136,16 @@ class CaseGroup:
         return trace
 
     def _locator(self, launch: TestLaunch) -> DeviceFaultLocator:
-        def select(cases: Sequence[str]) -> CaseBatch:
-            return self.selecting(CaseBatch(cases))
+        def run_process(launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
+            self._check_extras(batch, trace := self.framework.run(launch, batch))
+            return trace
 
-        return DeviceFaultLocator(launch, self.framework.run, select, self.framework.max_names)
+        return DeviceFaultLocator(
+            launch=launch,
+            run_process=run_process,
+            select=lambda cases: self.selecting(CaseBatch(cases)),
+            most_cases=lambda: 1 if self.selects_by_shard else self.framework.max_names,
+        )
 
     def selecting(self, batch: CaseBatch) -> CaseBatch:
         """Return the batch with the most reliable way to select its cases."""
