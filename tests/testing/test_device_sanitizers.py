@@ -119,6 +119,20 @@ def test_a_report_finds_its_case_however_the_binary_is_run(run, flags, cmake, fi
     assert "kernels.cu:19: memcheck" in result.tests["t", "T.Dies"]["message"]
 
 
+@pytest.mark.slow
+def test_a_case_on_another_worker_is_not_blamed(run, project):
+    cases = """
+        import os, time
+        def test_slow(): os.system("$SIMULATED_LAUNCH sound"); time.sleep(2)
+        def test_bad(): time.sleep(0.5); os.system("$SIMULATED_LAUNCH bounds"); time.sleep(1)
+    """
+    write(project.source / "suite/test_x.py", cases)
+    rules = f"python = '{sys.executable}'\n[[pytest]]\npath = 'suite'\n"
+    result = run("T.A checks sound", rules=f"{rules}[[tests]]\nprocesses_per_gpu = 2")
+    by_name = {name.rpartition(":")[2]: verdict for name, verdict in verdicts(result).items()}
+    assert by_name == {"T.A": "passed", "test_slow": "passed", "test_bad": "failed"}
+
+
 def test_a_report_that_no_case_shows_alone_fails_the_binary(run):
     cases = "T.Frees checks sound set freed\nT.Uses checks sound if freed launches freed"
     result = run(cases)

@@ -61,7 +61,7 @@ class DeviceFaultLocator:
 
     def _blame(self, batch: CaseBatch, trace: TestProcessResults, log: SanitizerLog) -> None:
         """Give the report to a case, or to the binary if no case shows it alone."""
-        begun = list(trace.ended)
+        begun = list(dict.fromkeys([*trace.ended, *trace.ending.running]))
         if trace.ending.was_halted:
             trace.problem = None
             cut_short = [c for c, a in trace.ended.items() if a.verdict is Verdict.TIMED_OUT]
@@ -71,7 +71,8 @@ class DeviceFaultLocator:
                     trace.ended[case] = CaseAttempt(verdict=Verdict.PASSED, output=attempt.output)
         asked = set(batch.cases)
         suspects = [case for case in begun if case in asked]
-        if len(begun) == len(suspects) == 1 and (len(asked) == 1 or not trace.garbled):
+        is_alone = len(begun) == len(suspects) == len(trace.ended) == 1
+        if is_alone and (len(asked) == 1 or not trace.garbled):
             trace.ended = {case: verdicts.failed_by(log, a) for case, a in trace.ended.items()}
             trace.unsure, trace.problem = set(), None
         elif self._can_narrow(batch, begun) and (found := self._search(suspects, trace)):
@@ -80,7 +81,7 @@ class DeviceFaultLocator:
         else:
             whole = CaseAttempt(verdict=Verdict.PASSED, output=trace.outcome.output)
             failure = verdicts.failed_by(log, whole)
-            if trace.ended:
+            if begun:
                 trace.global_failure = failure
             else:
                 trace.problem = failure
@@ -104,10 +105,9 @@ class DeviceFaultLocator:
             if part.failure_outside_cases or part.garbled:
                 trace.global_failure = trace.global_failure or part.global_failure
                 continue
-            log = part.ending.device_log
-            has_culprit |= bool(log and log.reports and not verdicts.unusable(log))
+            has_culprit |= part.has_device_report
             # A case that fails apart from those before it runs again with the rest.
-            is_sure = cases[0] == begun[0] or bool(log and log.reports)
+            is_sure = cases[0] == begun[0] or part.has_device_report
             kept = part.ended.keys() - part.unsure if is_sure else _passes(part)
             found |= {case: part.ended[case] for case in cases if case in kept}
         return found if has_culprit else {}

@@ -85,7 +85,7 @@ def read_log(text: str, tool: str) -> SanitizerLog:
     if count and not (reports or log.refusal or log.problem):
         what = log.summary.removeprefix(_PREFIX).strip()
         reports[DeviceFault(tool=tool, what=what)] = ""
-    if count != 0:
+    if count != 0 and not log.refusal:
         first = sorted(reports, key=lambda fault: not fault.is_undefined)[:_MOST_FAULTS]
         log.reports = {fault: reports[fault] for fault in first}
     return log

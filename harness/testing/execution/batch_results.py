@@ -44,8 +44,15 @@ class BatchResultInterpreter:
             sure = {c: a for c, a in results.items() if c not in trace.unsure and not trace.garbled}
             self._enter(sure, trace)
         elif trace.garbled and len(asked) > 1:
+            if trace.has_device_report:
+                self._enter({}, trace)  # The halves may not show it again.
             self._queue.again(batch.cases, parts=2)
-        elif trace.ended or trace.finished or (trace.began and trace.ending.exceeded_total):
+        elif (
+            trace.ended
+            or trace.finished
+            or trace.ending.was_halted
+            or (trace.began and trace.ending.exceeded_total)
+        ):
             self._take_ended(batch, results, trace)
             if only_one:
                 self._report_startup_failure()

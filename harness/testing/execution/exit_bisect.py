@@ -54,7 +54,8 @@ class ExitFailureBisector:
     ) -> CaseAttempt | None:
         """Take the cases to bisect out of `results`. Return a failure that is clearly no case's."""
         own = None
-        if not self._group.by_case:
+        # The cases of a device sanitizer's report have been searched already.
+        if not self._group.by_case or (trace.has_device_report and trace.execution.cases[1:]):
             is_late = trace.finished and not trace.ending.exceeded_total
             own = trace.global_failure or (None if is_late else trace.problem)
         if not own and (problem := trace.failure_outside_cases):

@@ -137,6 +137,7 @@ class TestLaunch:
             in_case=watch.stalled_for or time.monotonic() - watch.last_step,
             device_log=device_log,
             was_halted=watch.was_halted,
+            running=[case for monitor in monitors for case in monitor.running],
             cases_before_report=watch.cases_before_report,
         )
 
@@ -161,6 +162,8 @@ class TestProcessExit:
     """This is what the device sanitizer showed, if the process ran under one."""
     was_halted: bool = False
     """If true, the process was killed for that tool's report, and not for its time."""
+    running: Sequence[str] = ()
+    """The process was inside these cases at its end. Workers and ranks may have one each."""
     cases_before_report: int = 0
     """So many cases had ended when that tool's log was last seen without a report."""
 

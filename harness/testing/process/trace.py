@@ -69,6 +69,10 @@ class TestProcessResults:
         return self.outcome.ok and not self.began
 
     @property
+    def has_device_report(self) -> bool:
+        return bool(self.ending.device_log and self.ending.device_log.reports)
+
+    @property
     def failure_outside_cases(self) -> CaseAttempt | None:
         return self.problem or self.global_failure
 
