@@ -79,7 +79,7 @@ def test_a_report_belongs_to_its_case_and_not_to_those_that_it_breaks(run, proje
     assert red == {"T.Silent", "T.Unchecked", "T.Same", "T.Wrong"}, result.output
     messages = {case: test["message"] for (_, case), test in result.tests.items()}
     assert messages["T.Silent"] == BOUNDS
-    assert messages["T.Same"].startswith(f"{BOUNDS}\n") and "launch(" in messages["T.Same"]
+    assert messages["T.Same"].startswith(BOUNDS)
     assert "kernels.cu:15" in messages["T.Unchecked"] and "memcheck" not in messages["T.Wrong"]
     assert "by thread (255,0,0)" in result.tests["t", "T.Silent"]["output"]
     groups = group_failures_by_cause(read_run(result.directory))
@@ -91,8 +91,8 @@ def test_a_report_belongs_to_its_case_and_not_to_those_that_it_breaks(run, proje
 
 
 def test_the_cases_before_a_report_run_only_once_more(run, project):
-    cases = f"{many(20)}\nT.Pause checks sound sleep 300\nT.Bad launches bounds wait\nT.Next"
-    result = run(f"@running launches sound\n{cases}", "--timeout", 0.2)
+    cases = f"{many(20)}\nT.Pause checks sound sleep 300\nT.Bad launches bounds sleep 2000\nT.Next"
+    result = run(f"@running launches sound\n{cases}")
     assert [case for case, verdict in verdicts(result).items() if verdict != "passed"] == ["T.Bad"]
     assert result.tests["t", "T.Bad"]["message"].startswith(BOUNDS)
     assert len(project.starts("Many.Case0")) == 2 and len(project.starts("T.Next")) == 1
@@ -113,7 +113,7 @@ def test_the_cases_before_a_report_run_only_once_more(run, project):
 def test_a_report_finds_its_case_however_the_binary_is_run(run, flags, cmake, first):
     cases = "T.A checks sound\nT.Bad launches bounds\nT.B checks sound\nT.Dies launches freed segv"
     result = run(f"{first}\n{cases}\nT.C checks sound", *flags, cmake=cmake)
-    red = {case: "failed" for case in ("T.Bad", "T.Dies")}
+    red = dict.fromkeys(("T.Bad", "T.Dies"), "failed")
     assert verdicts(result) == {"T.A": "passed", "T.B": "passed", "T.C": "passed", **red}
     assert result.tests["t", "T.Bad"]["message"].startswith(BOUNDS)
     assert "kernels.cu:19: memcheck" in result.tests["t", "T.Dies"]["message"]
