@@ -41,7 +41,7 @@ def test_a_device_sanitizer_is_for_cuda_cells_and_joins_some_host_sanitizers(mat
     cells = planned(matrix_file(f"[axes]\nbackend = ['cpu', 'cuda-sm90']\nsanitizer = {values}"))
     reasons = {id.partition("default-")[2]: cell["reason"] for id, cell in cells.items()}
     assert reasons["cpu-sanitizer_memcheck"].startswith("memcheck checks CUDA code")
-    assert reasons["cuda-sm90-sanitizer_initcheck+thread"].startswith("the thread sanitizer does")
+    assert reasons["cuda-sm90-sanitizer_initcheck+thread"].startswith("the thread sanitizer can")
     assert [id for id, reason in reasons.items() if not reason] == [
         "cuda-sm90-sanitizer_memcheck",
         "cuda-sm90-sanitizer_racecheck+undefined",

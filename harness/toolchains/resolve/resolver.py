@@ -240,7 +240,7 @@ class _CellResolver:
         if (tool := device_sanitizer_in(str(values["sanitizer"]))) and cell.backend_kind != "cuda":
             raise CellExcluded(f"{tool} checks CUDA code, and this is not a CUDA cell")
         if tool and (other := {"leak", "thread"}.intersection(on_host.split("+"))):
-            raise CellExcluded(f"the {min(other)} sanitizer does not work under compute-sanitizer")
+            raise CellExcluded(f"the {min(other)} sanitizer cannot be joined with {tool}")
         variant = once(steps.variant, chosen, str(values["stdlib"]), on_host)
         needs = once(steps.sdk_requirements, self._rules.given(self._facts), cell.backend_kind)
         backend = once(steps.backend, chosen, std, needs, self._sdk_axes)
