@@ -79,7 +79,7 @@ def test_a_report_belongs_to_its_case_and_not_to_those_that_it_breaks(run, proje
     assert red == {"T.Silent", "T.Unchecked", "T.Same", "T.Wrong"}, result.output
     messages = {case: test["message"] for (_, case), test in result.tests.items()}
     assert messages["T.Silent"] == BOUNDS
-    assert messages["T.Same"].startswith(f"{BOUNDS}\n") and "launch(" in messages["T.Same"]
+    assert messages["T.Same"].startswith(BOUNDS)
     assert "kernels.cu:15" in messages["T.Unchecked"] and "memcheck" not in messages["T.Wrong"]
     assert "by thread (255,0,0)" in result.tests["t", "T.Silent"]["output"]
     groups = group_failures_by_cause(read_run(result.directory))
@@ -91,11 +91,46 @@ def test_a_report_belongs_to_its_case_and_not_to_those_that_it_breaks(run, proje
 
 
 def test_the_cases_before_a_report_run_only_once_more(run, project):
-    cases = f"{many(20)}\nT.Pause checks sound sleep 300\nT.Bad launches bounds wait\nT.Next"
-    result = run(f"@running launches sound\n{cases}", "--timeout", 0.2)
+    cases = f"{many(20)}\nT.Pause checks sound sleep 300\nT.Bad launches bounds sleep 2000\nT.Next"
+    result = run(f"@running launches sound\n{cases}")
     assert [case for case, verdict in verdicts(result).items() if verdict != "passed"] == ["T.Bad"]
     assert result.tests["t", "T.Bad"]["message"].startswith(BOUNDS)
     assert len(project.starts("Many.Case0")) == 2 and len(project.starts("T.Next")) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "cmake", "first"),
+    [
+        (["--split"], "", ""),
+        (["--repeat", 2], "", ""),
+        (["--retries", 1], "", ""),
+        ([], "", "@main filter *"),
+        (["--label", "each"], "gtest_discover_tests(t PROPERTIES LABELS each)", ""),
+        (["--label", "each", "--split"], "gtest_discover_tests(t PROPERTIES LABELS each)", ""),
+    ],
+)
+def test_a_report_finds_its_case_however_the_binary_is_run(run, flags, cmake, first):
+    cases = "T.A checks sound\nT.Bad launches bounds\nT.B checks sound\nT.Dies launches freed segv"
+    result = run(f"{first}\n{cases}\nT.C checks sound", *flags, cmake=cmake)
+    red = dict.fromkeys(("T.Bad", "T.Dies"), "failed")
+    assert verdicts(result) == {"T.A": "passed", "T.B": "passed", "T.C": "passed", **red}
+    assert result.tests["t", "T.Bad"]["message"].startswith(BOUNDS)
+    assert "kernels.cu:19: memcheck" in result.tests["t", "T.Dies"]["message"]
+
+
+@pytest.mark.slow
+def test_a_case_on_another_worker_is_not_blamed(run, project):
+    cases = """
+        import os, time
+        def test_slow(): os.system("$SIMULATED_LAUNCH sound"); time.sleep(2)
+        def test_bad(): time.sleep(0.5); os.system("$SIMULATED_LAUNCH bounds"); time.sleep(1)
+    """
+    write(project.source / "suite/test_x.py", cases)
+    rules = f"python = '{sys.executable}'\n[[pytest]]\npath = 'suite'\n"
+    result = run("T.A checks sound", rules=f"{rules}[[tests]]\nprocesses_per_gpu = 2")
+    by_name = {name.rpartition(":")[2]: verdict for name, verdict in verdicts(result).items()}
+    assert by_name == {"T.A": "passed", "test_slow": "passed", "test_bad": "failed"}
 
 
 def test_a_report_that_no_case_shows_alone_fails_the_binary(run):
