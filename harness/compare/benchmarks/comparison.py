@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from importlib.util import find_spec
+from importlib import import_module
 
 from msgspec import structs
 
@@ -23,7 +23,7 @@ from harness.compare.benchmarks.records import BenchmarkComparison, BenchmarkSet
 from harness.compare.benchmarks.rounds import BenchmarkRounds, ProgramPair, TimedBenchmark
 from harness.compare.side import BuiltSide
 from harness.model.comparison import BenchmarkChange, SpeedVerdict
-from harness.model.results import counted, first_few
+from harness.model.results import GpuDevice, counted, first_few
 from harness.system.orphans import ProcessTag
 from harness.system.tempdirs import scratch_dir
 from harness.testing import CaseSelection, InvalidTestRegistration, program_starts
@@ -59,6 +59,9 @@ class _PairOfSides:
 
     def __post_init__(self) -> None:
         self._context = self.new.run.context
+        self._gpus: dict[GpuDevice, None] = {}
+        self._fixture_failures: dict[tuple[str, str], str] = {}
+        """This has an entry, which may be empty, for each side's fixture tests that are known."""
         files = (CellFiles(side.built, side.run.model) for side in (self.old, self.new))
         self._differences = BuildDifferences(*files)
 
@@ -75,18 +78,20 @@ class _PairOfSides:
         if not programs:
             return
         devices = {name: self._devices(sides) for name, sides in programs.items()}
-        used = dict.fromkeys(device for each in devices.values() for device in each.devices)
         self.settings.progress(f"listing the benchmarks of {counted(len(programs), 'program')}")
-        self.held.enter_context(whole_host(self._context, list(used)))
-        deadline = time.monotonic() + self.settings.budget
         timed: list[TimedBenchmark] = []
-        for binary, sides in programs.items():
-            names = self._list(sides, devices[binary], self.settings.budget / len(programs))
-            timed += self._needing_rounds(sides, names, devices[binary])
+        with whole_host(self._context, list(self._gpus)):
+            deadline = time.monotonic() + self.settings.budget
+            for binary, sides in programs.items():
+                names = self._list(sides, devices[binary], self.settings.budget / len(programs))
+                timed += self._needing_rounds(sides, names)
+            seconds = deadline - time.monotonic()
         if self.settings.globs and not self.changes and not self.errors:
             self.notes.append(f"no benchmark matches --filter {first_few(self.settings.globs)}")
         if timed:
-            self._run_rounds(timed, deadline - time.monotonic())
+            # A rule for one benchmark may have asked for further GPUs.
+            with whole_host(self._context, list(self._gpus)):
+                self._run_rounds(timed, seconds)
 
     def result(self) -> BenchmarkComparison:
         """Return what was found, without the secrets that a program may have printed."""
@@ -127,7 +132,9 @@ class _PairOfSides:
                 )
 
     def _devices(self, sides: _Sides) -> BenchmarkDevices:
+        """Choose the GPUs of the programs, and show them those."""
         devices = choose_devices([program.start for program in sides], self._context.host)
+        self._gpus |= dict.fromkeys(devices.devices)
         for program in sides:
             program.variables = devices.variables(program.start)
         return devices
@@ -140,8 +147,7 @@ class _PairOfSides:
             if start.build.cannot_run or start.is_mpi:
                 return self._leave_out(binary, devices.shortage, self.notes)
             try:
-                if not devices.shortage:
-                    self._set_up(program)
+                self._set_up(program)
                 timeout = min(start.timeout, max(share, _LEAST_LISTING_SECONDS))
                 listings.append(dict.fromkeys(program.list_benchmarks(timeout)))
             except IgnoredFlagsError as error:
@@ -167,15 +173,18 @@ class _PairOfSides:
     def _set_up(self, program: BenchmarkProgram) -> None:
         """Run the set-ups of the program's fixtures, and have their clean-ups run at the end."""
         fixtures, stop = program.start.fixtures, self._context.stop
+        known = self._fixture_failures
         for clean_up in (each for each in reversed(fixtures) if each.is_clean_up):
-            self.held.callback(clean_up.run_as_test, stop, program.mark)
+            if (program.side, clean_up.name) not in known:
+                known[program.side, clean_up.name] = ""
+                self.held.callback(clean_up.run_as_test, stop, program.mark)
         for set_up in (each for each in fixtures if not each.is_clean_up):
-            if failure := set_up.run_as_test(stop, program.mark):
+            if (program.side, set_up.name) not in known:
+                known[program.side, set_up.name] = set_up.run_as_test(stop, program.mark)
+            if failure := known[program.side, set_up.name]:
                 raise BenchmarkProgramError(f"its fixture's set-up {set_up.name} failed: {failure}")
 
-    def _needing_rounds(
-        self, sides: _Sides, names: Sequence[str], devices: BenchmarkDevices
-    ) -> Iterator[TimedBenchmark]:
+    def _needing_rounds(self, sides: _Sides, names: Sequence[str]) -> Iterator[TimedBenchmark]:
         """Settle the benchmarks that need no run or can have none, and yield the others."""
         binary = sides[0].start.name
         # Benchmarks can share a process only under the same rules.
@@ -184,7 +193,7 @@ class _PairOfSides:
             by_rules[tuple(id(program.start.rules.of(name)) for program in sides)].append(name)
         for group in by_rules.values():
             old, new = (replace(each, start=each.start.for_case(group[0])) for each in sides)
-            verdict, why = SpeedVerdict.UNCLEAR, devices.shortage
+            verdict, why = SpeedVerdict.UNCLEAR, self._devices((old, new)).shortage
             if skip := new.start.rule.skip or old.start.rule.skip:
                 why = f"it is skipped by a rule: {skip}"
             elif self._differences.are_identical(old.start, new.start):
@@ -198,7 +207,9 @@ class _PairOfSides:
                     yield TimedBenchmark(pair, name)
 
     def _run_rounds(self, timed: Sequence[TimedBenchmark], seconds: float) -> None:
-        if not find_spec("scipy"):
+        try:
+            import_module("scipy.special")
+        except ImportError:
             self.errors.append(_NO_SCIPY)
             for each in timed:
                 self._add(each.pair.binary, each.name, "SciPy is not installed")

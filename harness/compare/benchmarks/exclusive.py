@@ -45,7 +45,7 @@ def choose_devices(starts: Sequence[ProgramStart], host: PlanningHost) -> Benchm
     needed = max(map(_gpus_of, starts))
     if needed <= len(common or ()):
         return BenchmarkDevices(tuple((common or [])[:needed]))
-    why = why or f"this host has {len(common or ())} that can run it"
+    why = why or f"this host has {len(common or ()) or 'none'} that can run it"
     advice = "If it needs none, write gpus = 0 in a [[tests]] rule"
     return BenchmarkDevices(shortage=f"it needs {counted(needed, 'GPU')}, and {why}. {advice}")
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +21,7 @@ _LISTING_BYTES = 2**26
 _PADDING = "HARNESS_BENCHMARK_PADDING"
 _PAGE_BYTES = 4096
 _QUOTED_CHARACTERS = 300
+_COMPLAINT = re.compile(r"error:|what\(\):|assert", re.IGNORECASE)
 
 
 class BenchmarkProgramError(Exception):
@@ -133,9 +135,13 @@ class BenchmarkProgram(ABC):
 
 
 def describe_ending(outcome: CommandResult) -> str:
-    """Say how a process ended badly, with the last line that it printed."""
-    says_more = outcome.code is not None and not outcome.timed_out and outcome.last_line
-    return outcome.ending + (f": {outcome.last_line[-_QUOTED_CHARACTERS:]}" if says_more else "")
+    """Say how a process ended badly, with its last complaint, if it printed one."""
+    complaints = [line for line in outcome.output.splitlines() if _COMPLAINT.search(line)]
+    # Before a crash, the last line is most often just the heading of a table.
+    line = complaints[-1] if complaints else "" if outcome.signalled else outcome.last_line
+    if outcome.code is None or outcome.timed_out or not line:
+        return outcome.ending
+    return f"{outcome.ending}: {line.strip()[-_QUOTED_CHARACTERS:]}"
 
 
 def checked_time(time: BenchmarkTime) -> BenchmarkTime | UntimedBenchmark:

@@ -71,10 +71,8 @@ class TimedBenchmark:
     """The longest process that gave it a time took so many seconds."""
     has_long_iterations: bool = False
     largest_batch: int = _LARGEST_BATCH
-    overruns: int = 0
-    """Its first run was cut short so often, to let the other benchmarks have their turn."""
     overrun: tuple[str, float] | None = None
-    """This has the side and the seconds of the longest such run."""
+    """This has the side and the seconds of the longest first run that had to make way for others."""
     problem: UntimedBenchmark | None = None
 
 
@@ -142,7 +140,7 @@ class BenchmarkRounds:
         if is_first:
             turn = max(_FIRST_TURN_SECONDS, share * len(batch) / 4)
             start = pair.start_seconds if pair.start_seconds < math.inf else 0
-            limit = (turn + _WORK_PER_START * start) * 2 ** batch[0].overruns
+            limit = max(turn + _WORK_PER_START * start, 2 * _overrun_seconds(batch[0]))
         else:
             limit = max(_HANG_SECONDS, _HANG_FACTOR * max(each.usual for each in batch))
         limit = min(limit, pair.timeout * len(batch))
@@ -201,8 +199,7 @@ class BenchmarkRounds:
     def _note_overrun(self, batch: Sequence[TimedBenchmark], side: str, seconds: float) -> None:
         if batch[1:]:
             _halve(batch)
-        elif seconds > (batch[0].overrun or ("", 0.0))[1] * 1.5:
-            batch[0].overruns += 1
+        elif seconds > _overrun_seconds(batch[0]):
             batch[0].overrun = side, seconds
 
     def _note_failure(
@@ -297,7 +294,11 @@ def _halve(batch: Sequence[TimedBenchmark]) -> None:
         each.largest_batch = max(1, len(batch) // 2)
 
 
+def _overrun_seconds(benchmark: TimedBenchmark) -> float:
+    return benchmark.overrun[1] if benchmark.overrun else 0.0
+
+
 def _seems_to_hang(benchmark: TimedBenchmark, least: float) -> bool:
     """Tell whether one side's first run went on for far longer than the other side's took."""
-    seconds = benchmark.overrun[1] if benchmark.overrun else 0.0
+    seconds = _overrun_seconds(benchmark)
     return bool(benchmark.usual) and seconds >= max(least, _HANG_FACTOR * benchmark.usual)
