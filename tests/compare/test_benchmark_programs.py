@@ -67,7 +67,8 @@ MANUAL("twin", takes(state, is_new ? 2 : 1));
 MANUAL("units", takes(state, 1))->Unit(is_new ? benchmark::kSecond : benchmark::kNanosecond);
 MANUAL("means", takes(state, is_new ? 2 : 1))->Repetitions(2)->ReportAggregatesOnly();
 MANUAL("threads", takes(state, is_new ? 2 : 1))->Threads(2);
-MANUAL("curve", takes(state, 1); state.SetComplexityN(state.range(0)))->Arg(1)->Arg(2)->Complexity();
+MANUAL("curve", takes(state, 1); state.SetComplexityN(state.range(0)))
+  ->Arg(1)->Arg(2)->Complexity();
 MANUAL("nan", takes(state, 1); state.counters["x"] = __builtin_nan(""));
 MANUAL("cold", static int calls = 0; takes(state, calls++ ? (is_new ? 2 : 1) : 50));
 MANUAL("skips", if (is_new) state.SkipWithMessage("no AVX"); else takes(state, 1));
@@ -76,7 +77,9 @@ MANUAL("crashes", if (is_new) abort(); takes(state, 1));
 MANUAL("hangs", if (is_new) pause(); takes(state, 1));
 MANUAL("ruled_out", abort());
 MANUAL(is_new ? "added" : "removed", takes(state, 1));
-static void waits(benchmark::State& state) { for (auto _ : state) if (is_new) usleep(1000); else getpid(); }
+static void waits(benchmark::State& state) {
+  for (auto _ : state) is_new ? usleep(1000) : getpid();
+}
 BENCHMARK(waits);
 int main(int argc, char** argv) {
   printf("a banner\nprocess %d\n", getpid());
@@ -134,7 +137,7 @@ def kinds(tmp_path_factory, library):
     sources = {
         "kinds": HEAD + KINDS,
         "registered": HEAD + REGISTERED,
-        "broken": 'extern "C" int puts(const char*); int main() { return puts("benchmark_list_tests"); }',
+        "broken": 'const char* flag = "benchmark_list_tests"; int main() { return 1; }',
         "tool": "int main() { __builtin_trap(); }",
     }
     source = project(scratch / "source", library + body, **sources)
@@ -215,6 +218,14 @@ def test_identical_programs_are_the_same_without_a_run_but_only_with_evidence(tm
     rows = Compared(source).rows
     assert (rows["alone", "read"]["verdict"], rows["alone", "read"]["rounds"]) == ("same", 0)
     assert rows["linked", "call"]["verdict"] == "slower"
+
+    write(tmp_path / "hidden/scipy.py", "raise ImportError")
+    bare = Compared(source, PYTHONPATH=tmp_path / "hidden")
+    assert (bare.verdicts("alone"), bare.verdicts("linked")) == (
+        {"read": "same"},
+        {"call": "unclear"},
+    )
+    assert "its extra [compare]" in bare.pair["errors"][0]
 
     write(source / "data.txt", "3")
     filtered = Compared(source, "--filter", "rea*")

@@ -24,7 +24,7 @@ class Host:
 
 @dataclass
 class Simulated:
-    """A program. `behave(name, is_new)` gives a time, a reading, "crash", or the seconds to last."""
+    """A program. `behave(name, is_new)` gives a time, a reading, "crash", or (duration, time)."""
 
     host: Host
     side: str
@@ -66,7 +66,7 @@ def host():
 NOISES = {
     "normal": lambda host: math.exp(host.chance.gauss(0, 0.08)),
     "heavy tail": lambda host: (
-        host.chance.paretovariate(12) * (host.chance.random() < 0.05 and 4 or 1)
+        host.chance.paretovariate(12) * (4 if host.chance.random() < 0.05 else 1)
     ),
     "two layouts": lambda host: host.chance.choice((1, 1.3)) * host.chance.uniform(1, 1.02),
     "drift": lambda host: (1.5 + math.sin(host.now * 2)) * host.chance.uniform(1, 1.02),

@@ -100,6 +100,11 @@ def _may_be_read(file: ChangedCellFile, mentions: bytes, named: set[PurePosixPat
     is_source = file.role in (CellFileRole.UNIT, CellFileRole.HEADER)
     if is_source and any(sign in mentions for sign in _COMPILES_AT_RUN_TIME):
         return True
+    # A benchmark of a parser may read a directory of headers.
+    parents = (parent for parent in file.path.parents if parent.parts[1:2] == ("<source>",))
+    spellings = (os.fsencode(f"{parent}{end}") for parent in parents for end in ("\0", "/\0"))
+    if file.role is CellFileRole.HEADER and any(each in mentions for each in spellings):
+        return True
     # A unit's name is in a program for the sake of __FILE__.
     name = os.fsencode(file.path.name)
     return file.role is not CellFileRole.UNIT and (
