@@ -25,6 +25,7 @@ BENCHMARKS = (
     "page",
     "pairwise",
     "planning",
+    "verdicts",
     "views",
     "runners",
 )
