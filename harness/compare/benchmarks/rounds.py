@@ -72,7 +72,7 @@ class TimedBenchmark:
     has_long_iterations: bool = False
     largest_batch: int = _LARGEST_BATCH
     overrun: tuple[str, float] | None = None
-    """This has the side and the seconds of the longest first run that had to make way for others."""
+    """This has the side and the seconds of the longest first run that made way for others."""
     problem: UntimedBenchmark | None = None
 
 
