@@ -12,7 +12,7 @@ from msgspec import structs
 
 from harness.compare.benchmarks.changed_files import CellFiles
 from harness.compare.benchmarks.exclusive import BenchmarkDevices, choose_devices, whole_host
-from harness.compare.benchmarks.identity import BuildDifferences
+from harness.compare.benchmarks.identity import BuildDifferences, loaded_files
 from harness.compare.benchmarks.program import (
     BenchmarkProgram,
     BenchmarkProgramError,
@@ -200,6 +200,9 @@ class _PairOfSides:
                 verdict, why = SpeedVerdict.SAME, IDENTICAL
             elif why:
                 self.notes.append(f"{binary} was not timed: {why}")
+            else:
+                olds, news = ({p.start.program, *loaded_files(p.start)} for p in (old, new))
+                old.own_files, new.own_files = olds - news, news - olds
             pair = ProgramPair(binary, (old, new), max(old.start.timeout, new.start.timeout))
             for name in group:
                 self._add(binary, name, why, verdict)

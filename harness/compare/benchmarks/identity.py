@@ -50,7 +50,7 @@ class BuildDifferences:
 
     def _common_image(self, old: ProgramStart, new: ProgramStart) -> bytes | None:
         """Return the project's own code that both programs load, or None if any code differs."""
-        olds, news = _loaded_files(old), _loaded_files(new)
+        olds, news = loaded_files(old), loaded_files(new)
         if not olds or len(olds) != len(news):
             return None
         images = []
@@ -79,7 +79,7 @@ def _own_words(start: ProgramStart, files: CellFiles) -> Iterator[PurePosixPath]
             yield PurePosixPath(files.neutral_text(os.path.normpath(start.cwd / part)))
 
 
-def _loaded_files(start: ProgramStart) -> Sequence[Path]:
+def loaded_files(start: ProgramStart) -> Sequence[Path]:
     """Return the program and the libraries that it loads, or nothing if they are not known."""
     report = run_ldd([start.program], start.env)
     paths = [Path(path) for _, path in FOUND_LIBRARY.findall(report)]

@@ -5,13 +5,14 @@ import random
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
+from harness.compare.benchmarks.page_cache import drop_cached_pages
 from harness.compare.benchmarks.verdict import BenchmarkTime
 from harness.system.orphans import ProcessTag
 from harness.system.process import CommandResult, run_process
@@ -72,6 +73,8 @@ class BenchmarkProgram(ABC):
     mark: ProcessTag
     variables: Mapping[str, str] = field(default_factory=dict)
     """These select the GPUs."""
+    own_files: Collection[Path] = ()
+    """These are the program, and those of its libraries that the other side does not load."""
 
     @abstractmethod
     def list_benchmarks(self, timeout: float) -> list[str]:
@@ -96,6 +99,7 @@ class BenchmarkProgram(ABC):
         lengths = random.Random(layout)
         report = self.scratch / f"report{'x' * lengths.randrange(64)}.json"
         padding = {_PADDING: "x" * lengths.randrange(_PAGE_BYTES)}
+        drop_cached_pages(self.own_files)
         outcome = self._run(self._arguments(names, report, repeat=repeat), timeout, padding)
         try:
             if not outcome.ok:
