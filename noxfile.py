@@ -26,6 +26,7 @@ BENCHMARKS = (
     "page",
     "pairwise",
     "planning",
+    "verdicts",
     "views",
     "runners",
 )

@@ -50,7 +50,7 @@ class BuildDifferences:
 
     def _common_image(self, old: ProgramStart, new: ProgramStart) -> bytes | None:
         """Return the project's own code that both programs load, or None if any code differs."""
-        olds, news = _loaded_files(old), _loaded_files(new)
+        olds, news = loaded_files(old), loaded_files(new)
         if not olds or len(olds) != len(news):
             return None
         images = []
@@ -79,7 +79,7 @@ def _own_words(start: ProgramStart, files: CellFiles) -> Iterator[PurePosixPath]
             yield PurePosixPath(files.neutral_text(os.path.normpath(start.cwd / part)))
 
 
-def _loaded_files(start: ProgramStart) -> Sequence[Path]:
+def loaded_files(start: ProgramStart) -> Sequence[Path]:
     """Return the program and the libraries that it loads, or nothing if they are not known."""
     report = run_ldd([start.program], start.env)
     paths = [Path(path) for _, path in FOUND_LIBRARY.findall(report)]
@@ -99,6 +99,11 @@ def _may_be_read(file: ChangedCellFile, mentions: bytes, named: set[PurePosixPat
         return _LOADS_AT_RUN_TIME in mentions
     is_source = file.role in (CellFileRole.UNIT, CellFileRole.HEADER)
     if is_source and any(sign in mentions for sign in _COMPILES_AT_RUN_TIME):
+        return True
+    # A benchmark of a parser may read a directory of headers.
+    parents = (parent for parent in file.path.parents if parent.parts[1:2] == ("<source>",))
+    spellings = (os.fsencode(f"{parent}{end}") for parent in parents for end in ("\0", "/\0"))
+    if file.role is CellFileRole.HEADER and any(each in mentions for each in spellings):
         return True
     # A unit's name is in a program for the sake of __FILE__.
     name = os.fsencode(file.path.name)

@@ -2,15 +2,17 @@
 
 import math
 import random
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
+from harness.compare.benchmarks.page_cache import drop_cached_pages
 from harness.compare.benchmarks.verdict import BenchmarkTime
 from harness.system.orphans import ProcessTag
 from harness.system.process import CommandResult, run_process
@@ -20,6 +22,7 @@ _LISTING_BYTES = 2**26
 _PADDING = "HARNESS_BENCHMARK_PADDING"
 _PAGE_BYTES = 4096
 _QUOTED_CHARACTERS = 300
+_COMPLAINT = re.compile(r"error:|what\(\):|assert", re.IGNORECASE)
 
 
 class BenchmarkProgramError(Exception):
@@ -70,6 +73,8 @@ class BenchmarkProgram(ABC):
     mark: ProcessTag
     variables: Mapping[str, str] = field(default_factory=dict)
     """These select the GPUs."""
+    own_files: Collection[Path] = ()
+    """These are the program, and those of its libraries that the other side does not load."""
 
     @abstractmethod
     def list_benchmarks(self, timeout: float) -> list[str]:
@@ -94,6 +99,7 @@ class BenchmarkProgram(ABC):
         lengths = random.Random(layout)
         report = self.scratch / f"report{'x' * lengths.randrange(64)}.json"
         padding = {_PADDING: "x" * lengths.randrange(_PAGE_BYTES)}
+        drop_cached_pages(self.own_files)
         outcome = self._run(self._arguments(names, report, repeat=repeat), timeout, padding)
         try:
             if not outcome.ok:
@@ -133,9 +139,13 @@ class BenchmarkProgram(ABC):
 
 
 def describe_ending(outcome: CommandResult) -> str:
-    """Say how a process ended badly, with the last line that it printed."""
-    says_more = outcome.code is not None and not outcome.timed_out and outcome.last_line
-    return outcome.ending + (f": {outcome.last_line[-_QUOTED_CHARACTERS:]}" if says_more else "")
+    """Say how a process ended badly, with its last complaint, if it printed one."""
+    complaints = [line for line in outcome.output.splitlines() if _COMPLAINT.search(line)]
+    # Before a crash, the last line is most often just the heading of a table.
+    line = complaints[-1] if complaints else "" if outcome.signalled else outcome.last_line
+    if outcome.code is None or outcome.timed_out or not line:
+        return outcome.ending
+    return f"{outcome.ending}: {line.strip()[-_QUOTED_CHARACTERS:]}"
 
 
 def checked_time(time: BenchmarkTime) -> BenchmarkTime | UntimedBenchmark:
