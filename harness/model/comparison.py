@@ -172,3 +172,14 @@ class Comparison(Struct, frozen=True, kw_only=True):
         """Return whether some pair was compared, and every such pair in full."""
         compared = [pair for pair in self.pairs if not pair.skipped]
         return bool(compared) and not any(pair.errors for pair in compared)
+
+
+class ComparisonOutput(Struct, frozen=True, kw_only=True):
+    """What `harness compare --json` prints."""
+
+    format: int
+    complete: bool
+    errors: tuple[str, ...]
+    """These errors kept the harness itself from working."""
+    regressions: int
+    pairs: tuple[ComparedPair, ...]

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from msgspec import Struct, json, structs
 
-from harness.model.comparison import ComparedPair
+from harness.model.comparison import ComparedPair, Comparison, ComparisonOutput
 from harness.model.results import FORMAT, CellResult, Run
 
 # These lists are written with one item per line, down to each result or planned cell.
@@ -25,11 +25,15 @@ def write_json(record: object, file: BinaryIO) -> None:
 
 def write_comparison(run: Run, file: BinaryIO) -> None:
     """Write the JSON of `harness compare`."""
-    found = run.comparison
-    is_complete = bool(found and found.is_complete and not run.cut_short)
-    head = {"format": FORMAT, "complete": is_complete, "errors": run.errors}
-    regressions = found.regression_count if found else 0
-    write_json({**head, "regressions": regressions, "pairs": found.pairs if found else ()}, file)
+    found = run.comparison or Comparison(fail_on_regression=False, pairs=())
+    output = ComparisonOutput(
+        format=FORMAT,
+        complete=found.is_complete and not run.cut_short,
+        errors=run.errors,
+        regressions=found.regression_count,
+        pairs=found.pairs,
+    )
+    write_json(output, file)
 
 
 def _pieces(record: object, newline: bytes) -> Iterator[bytes]:

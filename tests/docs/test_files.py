@@ -17,6 +17,7 @@ from harness.archive.manifest import ArchiveManifest
 from harness.cluster.settings import read_cluster_settings
 from harness.commands.doctor import DoctorReport
 from harness.model.changes import RunChanges
+from harness.model.comparison import ComparisonOutput
 from harness.model.events import Event
 from harness.model.findings import TriageResult
 from harness.model.results import FORMAT, Run
@@ -83,7 +84,7 @@ def complaints(document, record):
 def test_json_has_the_fields_of_a_real_record(example):
     document = json.loads(example.text)
     assert document.pop("format") == FORMAT
-    records = (Run, TriageResult, RunChanges, DoctorReport, ArchiveManifest)
+    records = (Run, TriageResult, ComparisonOutput, RunChanges, DoctorReport, ArchiveManifest)
     assert min((complaints(document, record) for record in records), key=len) == []
 
 

@@ -79,6 +79,21 @@ JOURNAL = {
         "at cell home seal fingerprint targets checkpoint toolchain environment outside_data"
     ),
     "Noted": "at cell text",
+    "PairCompared": "at pair fail_on_regression",
+    "PairCompared.pair": (
+        "old new base threshold skipped kernels kernels_compared benchmarks binaries "
+        "binaries_compared compile_times notes errors"
+    ),
+    "PairCompared.pair.kernels": (
+        "name architecture change registers spill_bytes shared_bytes instructions file diff origin"
+    ),
+    "PairCompared.pair.kernels.change": "added changed removed",
+    "PairCompared.pair.kernels.origin": "first_bad_commit releases untried builds evidence",
+    "PairCompared.pair.kernels.origin.releases": "last_good first_bad",
+    "PairCompared.pair.benchmarks": "binary name ratio interval verdict rounds reason origin",
+    "PairCompared.pair.benchmarks.verdict": "faster same slower unclear",
+    "PairCompared.pair.binaries": "name change bytes symbols_added symbols_removed",
+    "PairCompared.pair.compile_times": "object seconds reused",
     "RunFinished": "at signal failed_fast",
     "RunResumed": "at cells pause outputs",
     "RunStarted": (
@@ -94,22 +109,22 @@ JOURNAL = {
     "Triaged": "at triage",
     "Triaged.triage": "complete findings",
     "Triaged.triage.findings": (
-        "stage kind title message cells cases when condition file line last_good first_bad "
-        "bisected untried first_bad_commit evidence reproduce reduced"
+        "stage kind title message cells cases when condition file line kernel last_good first_bad "
+        "bisected untried first_bad_commit repeats confidence evidence reproduce reduced"
     ),
     "Triaged.triage.findings.kind": (
         "behaviour-differs compiler-crash flaky new-warning rejected-source source-change "
         "undefined-behaviour unknown wrong-code"
     ),
-    "Triaged.triage.findings.bisected": "last_good first_bad",
     "Waited": "at cell waits",
     "Waited.waits": "start seconds",
 }
 RUN = {
     "run": (
         "format folder source command started seconds strict strict_needs_case build_only "
-        "narrowed shard exit_code errors changes fail_on_new triage coverage cells"
+        "narrowed shard exit_code errors changes fail_on_new triage coverage comparison cells"
     ),
+    "run.comparison": "fail_on_regression pairs",
     "run.cells": (
         "id axes toolchain status reason notes command below_default_minimum wants_coverage "
         "seconds log devices machines stages diagnostics compiled kernels unbuilt never_ran "
