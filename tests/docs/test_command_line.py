@@ -13,7 +13,7 @@ from manual import PAGES, commands, examples, inline, name_of, subcommand_of, su
 from support import ROOT
 
 OTHER_PROGRAMS_FLAGS = {"--exclude", "--config", "--error-exitcode", "--lf", "--run_test"}
-OTHER_PROGRAMS_FLAGS |= {"--coverage", "--static"}
+OTHER_PROGRAMS_FLAGS |= {"--coverage", "--static", "--benchmark", "--benchmark_filter"}
 """Long ones that the manual mentions without their program."""
 OWN_SESSIONS = ("bench", "corpus", "differential", "lint", "slow", "tests", "torch")
 
