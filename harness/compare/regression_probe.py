@@ -87,7 +87,9 @@ def judge_spills(regression: KernelChange, spills: int | None) -> StepResult:
     if spills is None:
         return NO_RESULT
     is_bad = spills > (regression.spill_bytes[0] or 0)
-    return StepResult(_BAD if is_bad else _GOOD, f"{spills or 'no'} bytes of spills")
+    return StepResult(
+        _BAD if is_bad else _GOOD, f"{spills} bytes of spills" if spills else "no spills"
+    )
 
 
 def judge_speed(regression: BenchmarkChange, measured: BenchmarkChange | None) -> StepResult:

@@ -69,7 +69,7 @@ def test_200_commits_take_at_most_nine_builds_beside_the_two_sides(tmp_path, fir
     found = (stated := StatedSpills(tmp_path, "a", "b")).origins(commits[0])
     assert {each.first_bad_commit for each in found.values()} == {commits[first_bad]}
     assert len(stated.built) == found["b"].builds <= 9
-    assert f'"step {first_bad}": 8 bytes of spills, after no bytes' in found["a"].evidence
+    assert f'"step {first_bad}": 8 bytes of spills, after no spills' in found["a"].evidence
 
 
 def test_two_causes_are_told_apart_and_tried_first_in_the_next_cell(tmp_path):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+from harness.model.comparison import BASE_SUFFIX
 from harness.model.results import RED, CellResult, CellStatus, Run, Verdict
 from harness.report.analysis.change_groups import newly_red
 
@@ -38,7 +39,8 @@ def grid_of(run: Run) -> dict[str, object]:
     row_axes = [n for n in names if len({c.axes.get(n) for c in run.cells if c.axes}) > 1]
     for cell in run.cells:
         column = str(cell.axes.get("backend", "")), str(cell.axes.get("std", ""))
-        row = placed.setdefault(_label(cell.axes, row_axes), {}) if cell.axes else None
+        label = _label(cell.axes, row_axes) + BASE_SUFFIX * cell.id.endswith(BASE_SUFFIX)
+        row = placed.setdefault(label, {}) if cell.axes else None
         if row is None or row.setdefault(column, cell) is not cell:
             loose.append(cell)
     columns = sorted({column for row in placed.values() for column in row}, key=_natural_key)
