@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+QUOTED_DIAGNOSTICS = 100
+"""This many of a build's diagnostics, or of a step's, keep their full text."""
 MAX_DIAGNOSTICS = 500
 """A cell keeps at most this many diagnostics, so one with this many may have had more."""
 

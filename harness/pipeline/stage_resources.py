@@ -11,17 +11,9 @@ from harness.toolchains import backend_toolchain
 @contextmanager
 def granted(run: CellRun, request: SchedulerRequest) -> Iterator[Mapping[str, str]]:
     """Wait until the request is granted. Yield the variables that select its GPUs."""
-    scheduler = run.context.scheduler
-    grant = scheduler.run(scheduler.take(request, priority=(0,)))
-
-    async def release() -> None:
-        grant.release()
-
-    try:
+    with run.context.scheduler.holding(request, priority=(0,)) as grant:
         backend = backend_toolchain(run.cell.backend_kind)
         yield backend.selecting(grant.gpus[0].split(",")) if request.gpus else {}
-    finally:
-        scheduler.run(release())
 
 
 @contextmanager

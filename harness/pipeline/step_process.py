@@ -10,7 +10,7 @@ from threading import Event
 from msgspec import structs
 
 from harness.cmake import DiagnosticParser, located_in
-from harness.model.changes import MAX_DIAGNOSTICS
+from harness.model.changes import MAX_DIAGNOSTICS, QUOTED_DIAGNOSTICS
 from harness.model.results import CaseResult, CompilerDiagnostic, Verdict
 from harness.model.steps import ProjectStep, step_stage
 from harness.system import process
@@ -19,8 +19,6 @@ from harness.system.process import CommandResult
 _VARIABLE = re.compile(r"\$(\{)?(HARNESS_(?:CELL|SOURCE_DIR|BUILD_DIR))(?(1)\}|\b)")
 _INTERPRETER = re.compile(r"(ba|da|z|k)?sh|python[\d.]*")
 _SCRIPT_FOLLOWS = re.compile(r"-[a-z]*c")
-_QUOTED = 100
-"""This many of a step's diagnostics keep their full text."""
 
 
 def with_variables(words: Sequence[str], env: Mapping[str, str]) -> list[str]:
@@ -52,7 +50,7 @@ def run_step(
     def keep(each: CompilerDiagnostic) -> None:
         if each.file and len(found) < MAX_DIAGNOSTICS:
             bare = structs.replace(each, text="", file=located_in(build, each.file))
-            found.setdefault(bare, each.text if len(found) < _QUOTED else "")
+            found.setdefault(bare, each.text if len(found) < QUOTED_DIAGNOSTICS else "")
 
     def read(line: str) -> None:
         log(line)

@@ -6,9 +6,9 @@ one thread, and the scheduler needs no lock of its own. Other threads follow the
 
 import asyncio
 import heapq
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from pathlib import Path
@@ -124,6 +124,19 @@ class ResourceScheduler:
         held.callback(grant.release)
         held.enter_context(working())
         return replace(grant, release=held.close)
+
+    @contextmanager
+    def holding(self, needs: SchedulerRequest, priority: Priority) -> Iterator[SchedulerGrant]:
+        """Wait for the resources in any other thread, and keep them during the block."""
+        grant = self.run(self.take(needs, priority))
+
+        async def release() -> None:
+            grant.release()
+
+        try:
+            yield grant
+        finally:
+            self.run(release())
 
     async def hold(self, name: str, held: ExitStack) -> None:
         """Wait for one of the project's locks, without a core, and keep it until `held` closes."""

@@ -14,11 +14,9 @@ from harness.cmake.diagnostics import first_error
 from harness.cmake.diagnostics.first_error import failure_sort_key, shorten_message
 from harness.cmake.diagnostics.parse import DiagnosticParser
 from harness.launcher.batch import RESTORED_HEADING
-from harness.model.changes import MAX_DIAGNOSTICS
+from harness.model.changes import MAX_DIAGNOSTICS, QUOTED_DIAGNOSTICS
 from harness.model.results import CompilerDiagnostic
 
-_QUOTED = 100
-"""This many of a cell's diagnostics keep their full text."""
 _MAKES = re.compile(
     r"(?:Building \S+ object|Linking \S+ (?:executable|\w+ library|shared module|device code)) (.*)"
 )
@@ -62,10 +60,14 @@ class BuildDiagnosticsCollector:
         errors = dict.fromkeys(each for each in of_failed if each.severity == "error")
         warnings = {each for found in self._by_step.values() for each in found} - errors.keys()
         ordered = [*errors, *sorted(warnings, key=_location)]
-        if ordered[_QUOTED:]:
+        if ordered[QUOTED_DIAGNOSTICS:]:
             most = f", and only {MAX_DIAGNOSTICS} are listed" * (len(ordered) > MAX_DIAGNOSTICS)
-            note(f"of the build's errors and warnings, the first {_QUOTED} are quoted{most}")
-        return (*map(self._with_text, ordered[:_QUOTED]), *ordered[_QUOTED:MAX_DIAGNOSTICS])
+            quoted = f"the first {QUOTED_DIAGNOSTICS} are quoted"
+            note(f"of the build's errors and warnings, {quoted}{most}")
+        return (
+            *map(self._with_text, ordered[:QUOTED_DIAGNOSTICS]),
+            *ordered[QUOTED_DIAGNOSTICS:MAX_DIAGNOSTICS],
+        )
 
     @property
     def made(self) -> set[str]:

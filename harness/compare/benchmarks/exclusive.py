@@ -1,7 +1,7 @@
 """Chooses the GPUs of a pair of programs, and keeps all else off those and off the cores."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from harness.model.results import GpuDevice, counted
@@ -50,22 +50,13 @@ def choose_devices(starts: Sequence[ProgramStart], host: PlanningHost) -> Benchm
     return BenchmarkDevices(shortage=f"it needs {counted(needed, 'GPU')}, and {why}. {advice}")
 
 
-@contextmanager
-def whole_host(context: RunContext, devices: Sequence[GpuDevice]) -> Iterator[None]:
+def whole_host(context: RunContext, devices: Sequence[GpuDevice]) -> AbstractContextManager[object]:
     """Hold every core of the command, these GPUs, and the lock on the project's tests."""
     scheduler = context.scheduler
     needs = SchedulerRequest(
         cores=scheduler.jobs, serial=True, urgent=True, devices=tuple(devices), gpus=len(devices)
     )
-    grant = scheduler.run(scheduler.take(needs, ()))
-
-    async def release() -> None:
-        grant.release()
-
-    try:
-        yield
-    finally:
-        scheduler.run(release())
+    return scheduler.holding(needs, priority=())
 
 
 def _gpus_of(start: ProgramStart) -> int:
