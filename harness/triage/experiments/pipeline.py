@@ -115,7 +115,7 @@ class ExperimentPipeline:
         original, matrix = self._original, self._original.matrix
         if commit and original.checkout:
             self.keep(clone := clone_dir(original.work, name, original.checkout))
-            matrix = matrix_at(matrix, original.checkout, commit, clone)
+            matrix = matrix_at(matrix, original.checkout, commit, clone).matrix
         return read_project(matrix, self._host, [] if commit else [original.work])
 
     def _run_on(
