@@ -16,6 +16,7 @@ SOURCES = {
     "names_readme": 'const char* file = "README.md"; int main() {}',
     "compiles": 'const char* library = "libnvrtc.so"; int main() {}',
     "names_corpus": 'const char* directory = "/<source>/corpus"; int main() {}',
+    "spawns": 'const char* function = "posix_spawn"; int main() {}',
     "loads": 'const char* function = "dlopen"; int main() {}',
 }
 
@@ -78,6 +79,9 @@ def side(home, program, file, arguments, env):
         ("names_corpus", "source/corpus/input.h", [], {}, False),
         ("names_corpus", "source/kernel.cuh", [], {}, True),
         ("plain", "build/other", [], {}, True),
+        ("spawns", "build/other", [], {}, False),
+        ("plain", "build/CMakeFiles/k.dir/k.cu.o", [], {}, True),
+        ("plain", "build/CMakeFiles/k.dir/k.ptx", [], {}, False),
         ("plain", "build/plugin.so", [], {}, True),
         ("loads", "build/plugin.so", [], {}, False),
     ],

@@ -121,6 +121,7 @@ def kinds(tmp_path_factory, library):
     body = """
     bench(kinds)
     target_link_options(kinds PRIVATE -s)
+    add_test(NAME starts COMMAND kinds --benchmark_filter=NONE)
     bench(registered)
     file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/place)
     add_test(NAME make COMMAND sh -c "echo 2 > place/made.txt")

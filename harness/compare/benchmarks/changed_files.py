@@ -17,7 +17,9 @@ _LARGEST_WITH_PATHS = 2**26
 _HEADERS = {".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".ipp", ".tpp"}
 _BUILD_SCRIPTS = ("CMakeLists.txt", "*.cmake", "CMake*Presets.json")
 _BUILD_RECORDS = ("*.ninja", ".ninja_*", "Makefile", "CMakeCache.txt", "compile_commands.json")
-_NEVER_READ = (".git", ".github", ".cmake", "CMakeFiles", "Testing/Temporary", ".harness-*")
+_NEVER_READ = (".git", ".github", ".cmake", "Testing/Temporary", ".harness-*")
+_DEVICE_CODE = (".ptx", ".cubin", ".fatbin", ".optixir")
+"""A program may load these from among the objects, and has no use for any other file there."""
 _PROSE = ("*.md", "*.rst", "README*", "LICENSE*", "CHANGELOG*", ".git*", ".clang*")
 
 
@@ -126,11 +128,11 @@ def _has_same_bytes(a: Path, b: Path) -> bool:
     return filecmp.cmp(a, b, shallow=False)
 
 
-def _walk(directory: Path) -> Iterator[Path]:
+def _walk(directory: Path, is_of_cmake: bool = False) -> Iterator[Path]:
     for entry in directory.iterdir():
         if any(map(entry.match, _NEVER_READ)):
             continue
         if entry.is_dir() and not entry.is_symlink():
-            yield from _walk(entry)
-        else:
+            yield from _walk(entry, is_of_cmake or entry.name == "CMakeFiles")
+        elif entry.suffix in _DEVICE_CODE or not is_of_cmake:
             yield entry

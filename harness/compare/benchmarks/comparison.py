@@ -18,7 +18,11 @@ from harness.compare.benchmarks.program import (
     BenchmarkProgramError,
     IgnoredFlagsError,
 )
-from harness.compare.benchmarks.recognition import benchmark_programs, unbuilt_benchmarks
+from harness.compare.benchmarks.recognition import (
+    benchmark_options,
+    benchmark_programs,
+    unbuilt_benchmarks,
+)
 from harness.compare.benchmarks.records import BenchmarkComparison, BenchmarkSettings
 from harness.compare.benchmarks.rounds import BenchmarkRounds, ProgramPair, TimedBenchmark
 from harness.compare.side import BuiltSide
@@ -76,6 +80,10 @@ class _PairOfSides:
             self.errors.append(f"the benchmarks of {side.name} cannot be found: {error}")
             return
         if not programs:
+            run = self.new.run
+            if options := benchmark_options(run.model, run.workspace.sources.scan):
+                advice = " or ".join(f"-D {name}=ON" for name in options)
+                self.notes.append(f"no benchmark was built, so none was timed. Try {advice}.")
             return
         devices = {name: self._devices(sides) for name, sides in programs.items()}
         self.settings.progress(f"listing the benchmarks of {counted(len(programs), 'program')}")

@@ -22,6 +22,7 @@ from harness.compare.benchmarks.program import (
 from harness.compare.benchmarks.verdict import BenchmarkTime
 
 _LIST = ("--benchmark_list_tests=true", "--benchmark_format=console")
+_EVERYTHING = "--benchmark_filter=."
 _NOTHING = "--benchmark_filter=^harness-matches-nothing$"
 _NO_MATCH = "Failed to match any benchmarks"
 # One iteration goes first, whose cold time would otherwise end the search for an iteration count.
@@ -75,7 +76,10 @@ class GoogleBenchmarkProgram(BenchmarkProgram):
             )
         # Whatever else main() prints comes with an empty list too, or differs from run to run.
         others = set(_lines(chatter))
-        lines = [line for line in _lines(self._ask(own, timeout)) if line not in others]
+        if _NO_MATCH in (listing := self._ask(own, timeout)):
+            # A smoke test that selects nothing only shows that the program starts.
+            listing = self._ask(own := [*own, _EVERYTHING], timeout)
+        lines = [line for line in _lines(listing) if line not in others]
         if len(others) > 1:
             again = set(_lines(self._ask(own, timeout)))
             lines = [line for line in lines if line in again]

@@ -17,7 +17,8 @@ from harness.compare.benchmarks.loaded_image import loaded_image
 from harness.system.loader import ABSENT_LIBRARY, FOUND_LIBRARY, run_ldd
 from harness.testing import ProgramStart
 
-_COMPILES_AT_RUN_TIME = (b"nvrtc", b"hiprtc", b"clBuildProgram", b"\0popen\0", b"\0system\0")
+_COMPILES_AT_RUN_TIME = (b"nvrtc", b"hiprtc", b"clBuildProgram")
+_STARTS_PROGRAMS = (b"posix_spawn", b"execv", b"execl", b"popen\0", b"\0system\0")
 _LOADS_AT_RUN_TIME = b"dlopen"
 
 
@@ -95,6 +96,8 @@ def _may_be_read(file: ChangedCellFile, mentions: bytes, named: set[PurePosixPat
     """Tell whether a program may read a file. Which data it reads is not known, so any may be."""
     if file.role is CellFileRole.DATA or not named.isdisjoint([file.path, *file.path.parents]):
         return True
+    if any(sign in mentions for sign in _STARTS_PROGRAMS):
+        return True  # What another program reads is not known either.
     if file.role is CellFileRole.LIBRARY:
         return _LOADS_AT_RUN_TIME in mentions
     is_source = file.role in (CellFileRole.UNIT, CellFileRole.HEADER)

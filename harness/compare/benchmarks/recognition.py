@@ -1,9 +1,10 @@
 """Finds the benchmark programs of a build by their contents, without starting any."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.cmake import CMakeCodeModel, CMakeTarget
+from harness.cmake import CMakeCodeModel, CMakeProjectScan, CMakeTarget
 from harness.compare.benchmarks.google_benchmark import GoogleBenchmarkProgram
 from harness.compare.benchmarks.nvbench import NvbenchProgram
 from harness.compare.benchmarks.program import BenchmarkProgram
@@ -11,6 +12,8 @@ from harness.pipeline import BuiltCell
 from harness.system.files import contains
 from harness.testing import names_benchmark
 
+_OPTION = re.compile(r"^(?!BENCHMARK_|.*(DISABLE|SKIP|NO)_).*BENCH")
+_OFF = ("OFF", "FALSE", "NO", "0")
 _FRAMEWORKS: tuple[type[BenchmarkProgram], ...] = (NvbenchProgram, GoogleBenchmarkProgram)
 
 
@@ -34,6 +37,12 @@ def unbuilt_benchmarks(built: BuiltCell, model: CMakeCodeModel) -> list[str]:
         for path, target in model.executables().items()
         if path not in built.fresh and libraries & {*map(_library_name, target.links)}
     ]
+
+
+def benchmark_options(model: CMakeCodeModel, scan: CMakeProjectScan) -> list[str]:
+    """Name the project's own options that are off, and whose names say that they add benchmarks."""
+    named = (name for name in scan.declared if _OPTION.search(name.upper()))
+    return sorted(name for name in named if model.cache.get(name, "").upper() in _OFF)
 
 
 def _running_libraries(
