@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from harness.cmake.configure.incremental import CellConfigurator
     from harness.cmake.configure.injected_scripts import (
         fetch_variables,
+        keeps_assertions,
         nested_assertion_settings,
         shared_fetch_settings,
     )

@@ -89,7 +89,8 @@ class RegressionBisector:
     ) -> Callable[[Regression], RegressionOrigin]:
         def build(commit: str) -> ProbedSide | None:
             self._say(f"bisecting: {(name := f'{cell.id} at {commit[:10]}')}")
-            if workspace := self._builder.workspace_at(checkout, commit, "history"):
+            workspace, missing_submodules = self._builder.workspace_at(checkout, commit, "history")
+            if workspace and not missing_submodules:
                 return self._builder.build_aside(_aside(cell, cell), name, workspace, probe.read)
             return None
 
@@ -107,11 +108,10 @@ class RegressionBisector:
         def origin(evidence: str, commit: str | None = None) -> RegressionOrigin:
             return RegressionOrigin(first_bad_commit=commit, builds=steps.builds, evidence=evidence)
 
-        # HEAD is built only if the search ends there, since the working tree may differ from it.
-        goods, bad = narrow_commits(top, base, head, verdict, self._suspects)
-        if verdict(bad) is _GOOD:
+        if verdict(head) is _GOOD:
             cause = "The cause is not committed yet" if git.describe(top).dirty else _NOT_IN_GIT
-            return origin(f"A clean checkout of {bad[:10]} does not have it. {cause}.")
+            return origin(f"A clean checkout of {head[:10]} does not have it. {cause}.")
+        goods, bad = narrow_commits(top, base, head, verdict, self._suspects)
         parents = _git(top, "rev-parse", f"{bad}^@").split()
         shared = _git(top, "merge-base", "--all", base, bad).split()
         if earlier := [c for c in (bad, *parents) if c in shared and verdict(c) is _BAD]:
@@ -119,12 +119,15 @@ class RegressionBisector:
                 f"{earlier[0][:10]} has it too, and the base descends from that commit. So the "
                 "base has an improvement that the working tree lacks."
             )
-        if not (verdict(bad) is _BAD and parents and all(verdict(c) is _GOOD for c in parents)):
-            count = len(_git(top, "rev-list", bad, "--not", *goods).split())
-            untracked = "" if verdict(bad) is _BAD else ", or with a change that is not committed"
+        is_sure = verdict(head) is _BAD or not git.describe(top).dirty
+        is_first = verdict(bad) is _BAD and parents and all(verdict(c) is _GOOD for c in parents)
+        if not (is_sure and is_first):
+            last = bad if is_sure else head
+            count = len(_git(top, "rev-list", last, "--not", *goods).split())
+            untracked = "" if is_sure else ", or with a change that is not committed"
             return origin(
-                f"It began with one of {counted(count, 'commit')} up to {bad[:10]}{untracked}. "
-                "They do not build, or their measurements do not decide."
+                f"It began with one of {counted(count, 'commit')} up to {last[:10]}"
+                f"{untracked}. They do not build, or their measurements do not decide."
             )
         self._suspects |= {bad, *parents}
         subject = _git(top, "log", "-1", "--no-show-signature", "--format=%s", bad).strip()

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from msgspec import structs
 
+from harness.cmake import keeps_assertions
+from harness.compare.base_remarks import base_notes, missing_submodules_error
 from harness.compare.benchmarks.comparison import compare_benchmarks
 from harness.compare.benchmarks.records import BenchmarkSettings
 from harness.compare.bisect import RegressionBisector, Release
@@ -15,7 +17,6 @@ from harness.compare.side import BuiltSide
 from harness.compare.side_builder import Checkout, SideBuilder, UnusableSide, locked_again
 from harness.model import events
 from harness.model.comparison import BASE_SUFFIX, ComparedPair
-from harness.model.errors import RunStopped
 from harness.model.matrix import Cell
 from harness.model.results import LEFT_OUT, RED, CellResult, CellStatus
 from harness.pipeline import (
@@ -24,6 +25,10 @@ from harness.pipeline import (
 )
 from harness.results import JournalWriter
 
+_WITH_ASSERTIONS = (
+    "the cell names no config, so assert() is on. To compare the code that you ship, add "
+    "--axis config=Release."
+)
 _UNFINISHED = "the comparison did not finish. Run it again."
 
 
@@ -60,9 +65,13 @@ class PairComparer:
 
     def run(self, builder: SideBuilder, cells: list[Cell], pairs: list[ComparedPair]) -> None:
         """Build the cells, and compare the pairs. Raise RunStopped if the run has to stop first."""
-        self._build(builder, cells, next((pair.base for pair in pairs), None))
-        if builder.context.stop.is_set():
-            raise RunStopped
+        at_base, base = None, next((pair.base for pair in pairs), None)
+        if base and self._checkout and cells:
+            at_base, missing = builder.workspace_at(self._checkout, base, "base")
+            errors = (missing_submodules_error(base, missing),) if missing else ()
+            notes = tuple(base_notes(self._checkout, base, builder.workspace.sources))
+            pairs = [structs.replace(pair, errors=errors, notes=notes) for pair in pairs]
+        self._build(builder, cells, base, at_base)
         built, results = [], {cell.id: cell for cell in self._journal.state.result().cells}
         for pair in (self._with_statuses(pair, results) for pair in pairs):
             old, new = map(self._readings.get, pair.cell_ids)
@@ -81,10 +90,14 @@ class PairComparer:
             if self._options.bisect and pair.regressions:
                 self._bisect(bisector, pair, settings, results)
 
-    def _build(self, builder: SideBuilder, cells: list[Cell], base: str | None) -> None:
-        context, at_base = builder.context, None
-        if base and self._checkout and cells:
-            at_base = builder.workspace_at(self._checkout, base, "base")
+    def _build(
+        self,
+        builder: SideBuilder,
+        cells: list[Cell],
+        base: str | None,
+        at_base: ProjectWorkspace | None,
+    ) -> None:
+        context = builder.context
 
         def read(side: BuiltSide) -> SideReading:
             return read_side(side, self._compiled.get(side.run.id, {}), self._began)
@@ -108,8 +121,9 @@ class PairComparer:
     def _with_statuses(self, pair: ComparedPair, results: dict[str, CellResult]) -> ComparedPair:
         """Return a pair with the reason why a side is missing, or may not be whole."""
         if pair.base and (new := results[pair.new]).status in LEFT_OUT:
-            return structs.replace(pair, skipped=f"it is {new.status}: {new.reason}")
-        errors = []
+            why = f"it is {new.status}: {new.reason}"
+            return structs.replace(pair, skipped=why, errors=(), notes=())
+        errors = [*pair.errors]
         for cell in map(results.__getitem__, pair.cell_ids):
             if cell.id not in self._readings:
                 errors.append(f"{cell.id} ended as {cell.status}, so nothing was compared.")
@@ -137,7 +151,10 @@ class PairComparer:
         except UnusableSide as error:
             return structs.replace(pair, errors=(*pair.errors, f"no benchmark was run: {error}"))
         notes, errors = (*pair.notes, *found.notes), (*pair.errors, *found.errors)
-        return structs.replace(pair, benchmarks=found.changes, notes=notes, errors=errors)
+        pair = structs.replace(pair, benchmarks=found.changes, notes=notes, errors=errors)
+        if (pair.benchmarks or pair.kernels) and keeps_assertions(new.run.settings):
+            return structs.replace(pair, notes=(*notes, _WITH_ASSERTIONS))
+        return pair
 
     def _bisect(
         self,

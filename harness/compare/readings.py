@@ -44,6 +44,6 @@ def compare_readings(pair: ComparedPair, old: SideReading, new: SideReading) -> 
         binaries=tuple(compare_binaries(old.binaries.files, new.binaries.files)),
         binaries_compared=len({*old.binaries.files, *new.binaries.files}),
         compile_times=tuple(compare_compile_times(old.compile_times, new.compile_times)),
-        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        notes=(*pair.notes, *dict.fromkeys(note for part in parts for note in part.notes)),
         errors=(*pair.errors, *(error for part in parts for error in part.errors)),
     )

@@ -12,7 +12,7 @@ from harness.compare.options import CompareOptions
 from harness.compare.pairs import planned_pairs, resolve_base, with_base_cells
 from harness.compare.side_builder import Checkout, SideBuilder
 from harness.model import events
-from harness.model.errors import RunStopped
+from harness.model.errors import HostError, RunStopped
 from harness.model.results import CellStatus, Run
 from harness.pipeline import (
     Plan,
@@ -68,7 +68,10 @@ def compare_plan(
             workspace = open_workspace(context, matrix, sources, host, held)
             ready = {cell.id for cell in plan.cells if cell.status is CellStatus.READY}
             cells = [cell for cell in plan.matrix.cells if cell.id in ready]
-            comparer.run(SideBuilder(context, workspace, host, held), cells, pairs)
+            try:
+                comparer.run(SideBuilder(context, workspace, host, held), cells, pairs)
+            except HostError as error:  # What is known by now still gets its reports.
+                journal.emit(events.HostFailed(message=str(error)))
         return False
 
     with as_host_error():

@@ -11,6 +11,7 @@ from harness.cache import eviction
 from harness.cmake import hold_shared_files, lock_cell_dir
 from harness.compare.side import BuiltSide
 from harness.model import events
+from harness.model.errors import RunStopped
 from harness.model.matrix import Cell, Matrix
 from harness.model.results import BROKEN, CellStatus
 from harness.pipeline import (
@@ -39,6 +40,14 @@ class Checkout(NamedTuple):
     matrix: Matrix
 
 
+class CommitWorkspace(NamedTuple):
+    """The project as a commit has it."""
+
+    workspace: ProjectWorkspace | None
+    """This is None if the commit does not have the project."""
+    missing_submodules: list[str]
+
+
 class SideBuilder:
     """Builds cells of the working tree or of a commit, all in one work directory.
 
@@ -50,17 +59,16 @@ class SideBuilder:
     ) -> None:
         self.context, self.workspace, self.host, self._held = context, workspace, host, held
 
-    def workspace_at(
-        self, checkout: Checkout, commit: str, purpose: str
-    ) -> ProjectWorkspace | None:
-        """Check a commit out in a private clone. Return None if it does not have the project."""
+    def workspace_at(self, checkout: Checkout, commit: str, purpose: str) -> CommitWorkspace:
+        """Check a commit out in a private clone, and prepare to build it."""
         clone = clone_dir(self.workspace.work, purpose, checkout.top)
         eviction.use(clone, self._held, self.context.stop, changing=True)
-        matrix = matrix_at(checkout.matrix, checkout.top, commit, clone)
+        matrix, missing = matrix_at(checkout.matrix, checkout.top, commit, clone)
         if not (matrix.project.source / "CMakeLists.txt").is_file():
-            return None
+            return CommitWorkspace(None, missing)
         matrix, sources = read_project(matrix, self.host, [])
-        return self._with_installer(replace(self.workspace, matrix=matrix, sources=sources))
+        workspace = replace(self.workspace, matrix=matrix, sources=sources)
+        return CommitWorkspace(self._with_installer(workspace), missing)
 
     def build(
         self, cell: Cell, name: str, workspace: ProjectWorkspace, read: Callable[[BuiltSide], _T]
@@ -104,6 +112,8 @@ class SideBuilder:
         # The cells of a work directory can share the files of one version of the sources only.
         run.may_share_files = run.workspace.sources is self.workspace.sources
         run_cell(run, (*PRODUCT_STAGES, read_products))
+        if run.context.stop.is_set():
+            raise RunStopped
         is_sound = run.outcome.status not in (*BROKEN, CellStatus.INTERRUPTED)
         return found[0] if found and is_sound else None
 

@@ -47,7 +47,7 @@ class StatedSpills:
         self.top, self.open, self.built, self.read = top, [*map(spilling, names)], [], None
 
     def workspace_at(self, checkout, commit, purpose):
-        return commit
+        return commit, []
 
     def build_aside(self, cell, name, commit, read):
         self.built.append(commit)
@@ -79,7 +79,7 @@ def test_two_causes_are_told_apart_and_tried_first_in_the_next_cell(tmp_path):
     found = stated.origins(commits[0], bisector)
     assert (found["a"].first_bad_commit, found["b"].first_bad_commit) == (commits[9], commits[40])
     stated.open = [spilling("b")]
-    assert stated.origins(commits[0], bisector)["b"].builds <= 4
+    assert stated.origins(commits[0], bisector)["b"].builds <= 5
 
 
 @pytest.mark.parametrize(
@@ -88,6 +88,8 @@ def test_two_causes_are_told_apart_and_tried_first_in_the_next_cell(tmp_path):
         (["", "", "broken", "broken", "a", "a"], 0, "It began with one of 3 commits"),
         (["", "", "broken"], 0, "or with a change that is not committed"),
         (["", "", ""], 0, "does not have it. The cause is not committed yet"),
+        (["", "a", "a", "a", ""], 0, "does not have it. The cause is not committed yet"),
+        (["", "a", "a", "a", "broken"], 0, "or with a change that is not committed"),
         (["", ""], 1, "does not have it. The cause is not committed yet"),
     ],
 )
@@ -192,7 +194,7 @@ def test_a_kernel_that_began_to_spill_is_taken_to_its_commit(tmp_path):
     pair, _ = bisected(tmp_path, source, "--backend", "cuda-sm90", "--base", commits[0])
     (kernel,) = pair["kernels"]
     assert (kernel["name"], kernel["spill_bytes"][0]) == ("mix(float*, int)", 0)
-    assert (kernel["origin"]["first_bad_commit"], kernel["origin"]["builds"]) == (commits[1], 1)
+    assert (kernel["origin"]["first_bad_commit"], kernel["origin"]["builds"]) == (commits[1], 2)
 
 
 @pytest.mark.slow

@@ -79,15 +79,41 @@ def test_two_cells_are_compared_in_the_order_given(tmp_path):
 
 
 def test_a_side_that_does_not_build_is_never_the_same(tmp_path):
-    source = bare_project(tmp_path / "source", "message(FATAL_ERROR broken)")
+    source = bare_project(tmp_path / "source", "message(FATAL_ERROR broken ${CMAKE_SOURCE_DIR}/a)")
     commit(source)
     bare_project(source, "")
     done, found = compare(tmp_path, "--source", source, "--base", "HEAD", "--fail-on-regression")
     assert (done.returncode, found["complete"]) == (3, False)
     (error,) = found["pairs"][0]["errors"]
     assert error.startswith("host-cxxdefault-cpu@base ended as configure-failed")
+    assert f"{source}/a" not in done.stderr, "the base's file is not the checkout's"
     assert "broken" in done.stderr and "harness triage" not in done.stderr
     assert "@base" not in "".join(line for line in done.stderr.splitlines() if "reproduce" in line)
+
+
+def test_the_base_has_its_own_toolchain_file_and_the_other_differences_are_named(tmp_path):
+    lists = """
+        option(SMALL_BENCHMARKS "" OFF)
+        include(local.cmake OPTIONAL)
+        message(STATUS "tuned for ${TUNING}")
+    """
+    source = bare_project(tmp_path / "source", lists)
+    text = '[project]\nsource = "."\ndefines = { CMAKE_TOOLCHAIN_FILE = "tuning.cmake" }\n'
+    write(source / ".gitignore", "local.cmake\nnotes.txt")
+    for tuning in ("size", "speed"):
+        write(source / "tuning.cmake", f"set(TUNING {tuning})")
+        write(source / "matrix.toml", f"{text}# {tuning}")
+        commit(source)
+    write(source / "local.cmake", "")
+    write(source / "notes.txt", "")
+    _, found = compare(tmp_path, source / "matrix.toml", "--base", "HEAD~")
+    logs = sorted((tmp_path / "run/logs").glob("*/configure.log"))
+    assert ["tuned for size" in log.read_text("utf-8") for log in logs] == [False, True]
+    assert found["pairs"][0]["notes"] == [
+        "matrix.toml has changed since the base, but both sides are built by today's.",
+        "git ignores local.cmake, so only the working tree is built with that.",
+        "no benchmark was built, so none was timed. Try -D SMALL_BENCHMARKS=ON.",
+    ]
 
 
 def test_a_base_without_the_project_is_named(tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.cache.layout import PADDED_CELLS, PADDED_NAME, PADDING
 from harness.cmake.workspace.cell_paths import SOURCE_COPY_DIR, readable_names
 from harness.cmake.workspace.safe_paths import source_copy_name
+from harness.model.comparison import BASE_SUFFIX
 
 # On Windows, compilers print either slash, and CMake and ninja mix them.
 _SLASH = r"[\\/]" if os.sep == "\\" else "/"
@@ -15,7 +16,8 @@ _SLASH = r"[\\/]" if os.sep == "\\" else "/"
 class SourcePathMapper:
     """A function that rewrites paths in the cells' source copies to those of the user's own files.
 
-    Any other path in a cell's directory gets that directory's readable name.
+    Any other path in a cell's directory gets that directory's readable name. So do the sources of
+    a comparison's base, which are not the user's files as they are now.
     """
 
     def __init__(self, work: Path, top: Path) -> None:
@@ -40,7 +42,8 @@ class SourcePathMapper:
         slash = found[0][-len(found[1]) - 1]
         original = f"{str(self._top).rstrip(os.sep).replace(os.sep, slash)}{slash}{found[1]}"
         is_generated = os.path.lexists(found[0]) and not os.path.lexists(original)
-        return found[0] if is_generated else original
+        is_of_base = f"{BASE_SUFFIX}{os.sep}" in self._padded.sub(self._readable, found[0])
+        return found[0] if is_generated or is_of_base else original
 
     def _readable(self, found: re.Match[str]) -> str:
         if found[1] not in self._names:
