@@ -163,6 +163,10 @@ class TestProgram:
             return ""
         if wrappers.may_leave_host([*self.prefix, *self.command]):
             return f"{UNCHECKED}, since its ranks may run on other hosts"
+        own = [*self.binary.prefix, *self.command[:1]]
+        expects = any(map(self.binary.properties.get, ("PASS_REGULAR_EXPRESSION", "WILL_FAIL")))
+        if expects and any(map(wrappers.is_compute_sanitizer, own)):
+            return f"{UNCHECKED}, since it judges a run of the tool of its own"
         programs = self.context.build.project.executables()
         is_helper = self.sets_up or not any(Path(word) in programs for word in self.command)
         if self.awaited and is_helper and not self.binary.framework:

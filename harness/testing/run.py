@@ -23,7 +23,7 @@ from harness.testing.binary import Binary, InvalidTestRegistration
 from harness.testing.context import BuildUnderTest, CellTestContext, CellTestRequest
 from harness.testing.ctest import tests
 from harness.testing.device_sanitizer.tool import DeviceSanitizer, provide_sanitizer
-from harness.testing.device_sanitizer.verdicts import if_never_attached
+from harness.testing.device_sanitizer.verdicts import if_never_attached, unchecked_notes
 from harness.testing.discovery.discover import discover_binaries
 from harness.testing.discovery.pytest_suites import pytest_binary
 from harness.testing.execution.cell_runner import CellTestRunner
@@ -135,6 +135,8 @@ def _run(runner: CellTestRunner, binaries: Sequence[Binary]) -> _Ending:
     else:
         if context.device_sanitizer:
             runner.report(if_never_attached(list(runner.results), context.rules))
+            for text in unchecked_notes(runner.results):
+                context.note(text)
         if saving := split_saving(context, case_groups):
             context.emit(SplitSavingEstimated(cell=context.cell, saving=round(saving, 2)))
         names_cases = any("case" in rule.when for rule in build.rules)

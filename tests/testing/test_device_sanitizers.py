@@ -150,6 +150,8 @@ def test_each_plain_test_keeps_its_own_status_and_any_report_fails_it(run):
         shell_test("host", "true"),
         shell_test("host_fails", "exit 3"),
         shell_test("host_crashes", "kill -SEGV $$"),
+        "add_test(NAME own COMMAND compute-sanitizer sh -c [[$SIMULATED_LAUNCH sound]])\n",
+        'set_tests_properties(own PROPERTIES PASS_REGULAR_EXPRESSION "SUMMARY: 0 errors")\n',
         shell_test("no_gpu", 'test -z "$SIMULATED_LAUNCH"'),
         shell_test("server", "sleep 600 >&- 2>&- & echo $! >pid", "FIXTURES_SETUP up"),
         shell_test("client", "kill $(cat pid) && $SIMULATED_LAUNCH sound", "FIXTURES_REQUIRED up"),
@@ -159,10 +161,11 @@ def test_each_plain_test_keeps_its_own_status_and_any_report_fails_it(run):
     assert verdicts(result) == {
         **dict.fromkeys(["ignores", "inverted", "host_fails"], "failed"),
         **dict.fromkeys(["sound", "forges", "slow", "lingers", "no_gpu", "client"], "passed"),
-        **dict.fromkeys(["host", "server", "T.Host"], "skipped"),
+        **dict.fromkeys(["host", "server", "own", "T.Host"], "skipped"),
         "host_crashes": "crashed",
     }
     assert result.tests["ignores", None]["message"] == BOUNDS
+    assert {"own", "server"} <= {note.partition(":")[0] for note in result.cell["notes"]}
     assert result.tests["host_fails", None]["message"].startswith("exit status 3")
 
 
@@ -180,6 +183,21 @@ def test_a_tool_that_refuses_the_device_or_never_attaches_is_no_pass(run):
     result = run("T.Host", "--strict", cmake=cmake, rules=rules)
     assert verdicts(result) == {"T.Host": "not-run", "plain": "passed"}
     assert (result.code, result.cell["status"]) == (3, "built")
+
+
+def test_a_cell_whose_only_gpu_test_had_to_run_without_the_tool_does_not_pass(run):
+    cmake = shell_test("simulate", "true", "FIXTURES_SETUP out")
+    cmake += shell_test("compare", "true", "FIXTURES_REQUIRED out")
+    rules = "[[tests]]\nwhen = { binary = ['compare', 't'] }\ngpus = 0"
+    result = run("T.Host", "--strict", cmake=cmake, rules=rules)
+    assert (result.code, result.cell["status"]) == (3, "built")
+    assert verdicts(result)["simulate"] == "not-run"
+
+
+def test_a_retry_does_not_make_up_for_a_report(run):
+    line = "test -e $SCRIPTS/once && k=sound || k=bounds; touch $SCRIPTS/once; $SIMULATED_LAUNCH $k"
+    result = run("T.A checks sound", "--retries", 1, cmake=shell_test("once", line))
+    assert (result.code, result.tests["once", None]["verdict"]) == (1, "failed")
 
 
 def test_a_rule_passes_options_and_keeps_a_limit_that_is_meant_for_the_tool(run, project):

@@ -1,6 +1,6 @@
 """Corrects the verdicts of a process by what compute-sanitizer showed of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -61,8 +61,26 @@ def if_never_attached(
     if any(rules(result.binary).of(result.case).gpus != 0 for result in ran):
         return []
     verdict, cause = Verdict.NOT_RUN, NotRunCause.NO_DEVICE
-    unseen = (result for result in results if result.message == NO_CUDA_CALL)
-    return [replace(each, verdict=verdict, cause=cause, message=_NEVER_ATTACHED) for each in unseen]
+    return [
+        replace(each, verdict=verdict, cause=cause, message=_why_not_run(each))
+        for each in results
+        if each.message.startswith(UNCHECKED)
+    ]
+
+
+def _why_not_run(result: CaseResult) -> str:
+    why = result.message.removeprefix(UNCHECKED)
+    return (
+        _NEVER_ATTACHED
+        if result.message == NO_CUDA_CALL
+        else f"needs the tool, and ran without it{why}"
+    )
+
+
+def unchecked_notes(results: Iterable[CaseResult]) -> list[str]:
+    """Return a note on each test that may use the GPU, and had to run without the tool."""
+    left_out = (r for r in results if r.message.startswith(UNCHECKED) and r.message != NO_CUDA_CALL)
+    return [*dict.fromkeys(f"{result.binary}: {result.message}" for result in left_out)]
 
 
 def judge_whole(log: SanitizerLog, attempt: CaseAttempt) -> CaseAttempt:

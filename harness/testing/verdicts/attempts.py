@@ -77,7 +77,7 @@ class AttemptLog:
                 self.awaiting_own_gpu[case] = attempt
             elif attempt.verdict in FAILING:
                 state = record_failure(replace(attempt, way=way))
-                # No other test can cause a device fault, and no later pass makes up for it.
+                # No other test can cause a device fault.
                 self._states[case] = state.confirm() if device_faults_in(attempt.message) else state
                 self.origins[case] = origin
                 failed.append(self._result(case, self._states[case]))

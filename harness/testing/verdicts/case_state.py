@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Self
 
+from harness.model.device_faults import device_faults_in
 from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict, first_few
 from harness.results import RUN_ENDED
 
@@ -142,6 +143,8 @@ class FailedCaseState:
             return state if self.is_failing else state._flaky(_NOT_ALWAYS)
         if attempt.verdict is not Verdict.PASSED or not self.is_failing:
             return state
+        if any(device_faults_in(each.message) for each in self.attempts):
+            return self  # No later pass makes up for a device fault.
         if is_retry:
             return replace(state, phase=RecheckPhase.RETRIED, reason=_RETRIED)
         return state._flaky(_BY_CHANCE)
