@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
@@ -113,6 +114,10 @@ class SharedTestState:
     gpu_needs: MeasuredGpuNeeds = field(default_factory=MeasuredGpuNeeds)
     need_build_tools: dict[str, set[str]] = field(default_factory=dict)
     """For each cell from an archive, the binaries that cannot run without its build tools."""
+    around_process: Callable[[str, Sequence[str | None]], AbstractContextManager[object]] = (
+        lambda binary, cases: nullcontext()
+    )
+    """Each process of a binary runs in this context. One that only lists has no cases."""
 
     def with_fresh_output_budget(self) -> "SharedTestState":
         """Return the same state, but with none of the budget for output spent."""

@@ -45,7 +45,8 @@ async def start_process(
     def blocking() -> _T:
         scratch = pool.take()
         try:
-            with _temporary(program, lease, scratch, execution) as temporary:
+            around = context.around_process(program.binary.name, cases)
+            with _temporary(program, lease, scratch, execution) as temporary, around:
                 return act(_launch(program, lease, cases, scratch, temporary))
         finally:
             pool.give_back(scratch)
