@@ -164,9 +164,9 @@ class PairComparer:
         results: dict[str, CellResult],
     ) -> None:
         """Record the origin of each of a pair's regressions, as soon as it is found."""
-        sides = [self._readings[id].side for id in pair.cell_ids]
+        before, after = (self._readings[id] for id in pair.cell_ids)
         toolchains = filter(None, (results[id].toolchain for id in pair.cell_ids))
-        old, new = map(Release, (side.run.cell for side in sides), toolchains)
-        probe = RegressionProbe(pair, sides[0], settings)
+        old, new = map(Release, (before.side.run.cell, after.side.run.cell), toolchains)
+        probe = RegressionProbe(pair, before, after, settings)
         for regression, origin in bisector.origins(probe, old, new, pair.base):
             self.record(pair := pair.with_origin(regression, origin), is_final=True)
