@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from harness.compare.benchmarks.comparison import compare_benchmarks
 from harness.compare.benchmarks.records import BenchmarkSettings
-from harness.compare.kernels.reading import spill_bytes_of
+from harness.compare.kernels.reading import list_side_kernels
+from harness.compare.kernels.spill_tracking import SpillTracker
+from harness.compare.readings import SideReading
 from harness.compare.side import BuiltSide
 from harness.compare.side_builder import UnusableSide, locked_again
 from harness.model.comparison import BenchmarkChange, ComparedPair, KernelChange
@@ -38,14 +40,23 @@ class ProbedSide(NamedTuple):
 class RegressionProbe:
     """The regressions of one pair whose origin is still sought, and the means to measure them."""
 
-    def __init__(self, pair: ComparedPair, old: BuiltSide, settings: BenchmarkSettings) -> None:
+    def __init__(
+        self, pair: ComparedPair, old: SideReading, new: SideReading, settings: BenchmarkSettings
+    ) -> None:
         self.open = pair.regressions
-        self._old, self._settings = old, settings
+        self._old, self._settings = old.side, settings
+        self._trackers = {
+            each: SpillTracker(each, old.kernels.kernels, new.kernels.kernels)
+            for each in self.open
+            if isinstance(each, KernelChange)
+        }
 
     def read(self, side: BuiltSide) -> ProbedSide:
         """Read the kernels of a side that has just been built."""
-        kernels = [each for each in self.open if isinstance(each, KernelChange)]
-        return ProbedSide(side, spill_bytes_of(side, kernels))
+        trackers = {each: t for each, t in self._trackers.items() if each in self.open}
+        with_dumps = any(tracker.needs_dumps for tracker in trackers.values())
+        kernels = list_side_kernels(side, with_dumps=with_dumps) if trackers else []
+        return ProbedSide(side, {each: t.spill_bytes_in(kernels) for each, t in trackers.items()})
 
     def judge(self, probed: ProbedSide) -> dict[Regression, StepResult]:
         """Judge each open regression, for which the benchmarks have to run."""
@@ -76,7 +87,8 @@ class RegressionProbe:
 def result_of_side(regression: Regression, *, is_new: bool) -> StepResult:
     """Return what the comparison itself has measured of its old or its new side."""
     if isinstance(regression, KernelChange):
-        return judge_spills(regression, regression.spill_bytes[is_new])
+        spills = regression.spill_bytes[1] if is_new else regression.former_spill_bytes
+        return judge_spills(regression, spills)
     if is_new:
         return StepResult(_BAD, _of_old_time(regression.ratio or 1))
     return StepResult(_GOOD, "the old time")
@@ -86,7 +98,7 @@ def judge_spills(regression: KernelChange, spills: int | None) -> StepResult:
     """Say whether a kernel spills more than on the old side."""
     if spills is None:
         return NO_RESULT
-    is_bad = spills > (regression.spill_bytes[0] or 0)
+    is_bad = spills > (regression.former_spill_bytes or 0)
     return StepResult(
         _BAD if is_bad else _GOOD, f"{spills} bytes of spills" if spills else "no spills"
     )

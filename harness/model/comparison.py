@@ -45,6 +45,13 @@ class RegressionOrigin(Struct, frozen=True, kw_only=True):
     evidence: str
 
 
+class FormerKernel(Struct, frozen=True):
+    """A removed kernel, which an added one of the same function or template succeeds."""
+
+    name: str
+    spill_bytes: int | None
+
+
 class KernelChange(Struct, frozen=True, kw_only=True):
     """A kernel whose machine code for one architecture differs between the two sides."""
 
@@ -60,16 +67,23 @@ class KernelChange(Struct, frozen=True, kw_only=True):
     diff: str = ""
     """This is a unified diff of the machine code, cut to a length that a report can hold."""
     origin: RegressionOrigin | None = None
+    succeeds: FormerKernel | None = None
+    """An added kernel takes the place of this one, with other template arguments or parameters."""
+
+    @property
+    def former_spill_bytes(self) -> int | None:
+        """Return what the kernel spilled on the old side, under its own name or a former one."""
+        return self.succeeds.spill_bytes if self.succeeds else self.spill_bytes[0]
 
     @property
     def began_to_spill(self) -> bool:
         """Return whether the kernel spills registers now, and did not before."""
-        return self.spill_bytes[0] == 0 and bool(self.spill_bytes[1])
+        return self.former_spill_bytes == 0 and bool(self.spill_bytes[1])
 
     @property
     def is_regression(self) -> bool:
         """Return whether the kernel spills more bytes than it did."""
-        old, new = self.spill_bytes
+        old, new = self.former_spill_bytes, self.spill_bytes[1]
         return old is not None and new is not None and new > old
 
 

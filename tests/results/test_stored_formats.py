@@ -85,11 +85,13 @@ JOURNAL = {
         "binaries_compared compile_times notes errors"
     ),
     "PairCompared.pair.kernels": (
-        "name architecture change registers spill_bytes shared_bytes instructions file diff origin"
+        "name architecture change registers spill_bytes shared_bytes instructions file diff origin "
+        "succeeds"
     ),
     "PairCompared.pair.kernels.change": "added changed removed",
     "PairCompared.pair.kernels.origin": "first_bad_commit releases untried builds evidence",
     "PairCompared.pair.kernels.origin.releases": "last_good first_bad",
+    "PairCompared.pair.kernels.succeeds": "name spill_bytes",
     "PairCompared.pair.benchmarks": "binary name ratio interval verdict rounds reason origin",
     "PairCompared.pair.benchmarks.verdict": "faster same slower unclear",
     "PairCompared.pair.binaries": "name change bytes symbols_added symbols_removed",
@@ -141,7 +143,7 @@ HISTORY_RECORDS = {
     "summary.breakage.errors": "file gist quote",
     "summary.new_by_commit": "binary case before",
     "summary.kernels": "kernels commit dirty toolchain",
-    "summary.kernels.kernels": "key registers spill_bytes",
+    "summary.kernels.kernels": "key registers spill_bytes function",
     "record": (
         "started commit status breakage cases verdicts settled centiseconds warnings "
         "has_all_warnings objects compile_centiseconds toolchain step_errors new_by_commit"

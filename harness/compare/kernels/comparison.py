@@ -9,7 +9,12 @@ from msgspec import structs
 
 from harness.compare.kernels.diff import unified_diff
 from harness.compare.kernels.line_numbers import differ_only_in_lines
-from harness.compare.kernels.matching import differing_pairs
+from harness.compare.kernels.matching import (
+    are_identical,
+    code_likeness,
+    differing_pairs,
+    predecessors,
+)
 from harness.compare.kernels.modules import DeviceModule
 from harness.compare.kernels.reading import SideKernel, SideKernels, unreadable_message
 from harness.compare.kernels.source_dumps import changed_sources
@@ -21,7 +26,7 @@ from harness.kernels import (
     describe_schedule,
     readable_names,
 )
-from harness.model.comparison import ChangeKind, KernelChange
+from harness.model.comparison import ChangeKind, FormerKernel, KernelChange
 from harness.model.results import counted, first_few, truncate_text
 
 _MAX_NAME = 100
@@ -53,14 +58,18 @@ class _KernelComparer:
         self._errors = [*old.errors, *new.errors]
         self._only_lines: set[str] = set()
         self._names: dict[str, str] = {}
+        self._predecessors: dict[SideKernel, SideKernel] = {}
 
     def compare(self) -> KernelComparison:
         old, new = self._old.by_identity(), self._new.by_identity()
         pairs = [(old.get(key, []), new.get(key, [])) for key in sorted({*old, *new})]
-        unequal = [pair for pair in pairs if _digests(pair[0]) != _digests(pair[1])]
+        unequal = [pair for pair in pairs if not are_identical(*pair)]
         self._disassemble(unequal)
         readable = [p for p in unequal if all(k.module in self._listings for k in p[0] + p[1])]
-        differing = [each for pair in readable for each in differing_pairs(*pair, self._is_same)]
+        likeness = code_likeness(lambda kernel: self._listing(kernel).text)
+        differing = [e for p in readable for e in differing_pairs(*p, self._is_same, likeness)]
+        if self._old.is_whole and self._new.is_whole:
+            self._predecessors = predecessors(differing, likeness)
         symbols = (s for pair in differing for k in pair if k for s in self._listing(k).symbols)
         self._names = readable_names(symbols, self._new.env)
         changes = [self._change(*pair) for pair in differing]
@@ -126,6 +135,7 @@ class _KernelComparer:
         kernel = new or old
         assert kernel
         kind = ChangeKind.ADDED if new else ChangeKind.REMOVED
+        former = self._predecessors.get(kernel)
         before, after = (
             (*_resources(each), self._listing(each).instructions) if each else (None,) * 4
             for each in (old, new)
@@ -140,6 +150,7 @@ class _KernelComparer:
             instructions=(before[3], after[3]),
             file=kernel.module.file,
             diff=self._diff(old, new) if old and new else "",
+            succeeds=FormerKernel(former.name, former.resources.spill_bytes) if former else None,
         )
 
     def _diff(self, old: SideKernel, new: SideKernel) -> str:
@@ -178,12 +189,8 @@ class _KernelComparer:
             )
 
 
-def _digests(kernels: Sequence[SideKernel]) -> list[bytes]:
-    return sorted(kernel.module.digest for kernel in kernels)
-
-
 def _count(pair: tuple[list[SideKernel], list[SideKernel]]) -> int:
-    return max(len({kernel.name for kernel in side}) for side in pair)
+    return max(len({(k.name, k.dump and k.dump.test) for k in side}) for side in pair)
 
 
 def _resources(kernel: SideKernel) -> tuple[int | None, int | None, int]:

@@ -1,18 +1,24 @@
 """Runs the cases whose rules have `dumps`, and finds the files that they write."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from harness.cmake import list_tree
+from msgspec import structs
+
+from harness.cache import layout
+from harness.compare.kernels.dump_collector import DumpCollector, matches_dump
+from harness.compare.kernels.dump_names import DumpName
 from harness.compare.side import BuiltSide
 from harness.matrix import AxisValue, selector_matches
 from harness.model import events
 from harness.model.matrix import TestRule
 from harness.model.results import CaseResult, CellStatus, NotRunCause, Verdict, first_few
-from harness.pipeline import CellRun, test
+from harness.pipeline import CellRun, RunContext, test
 from harness.results import CellCaseResults
+from harness.scheduler.jobserver import Jobserver
+from harness.scheduler.resources import ResourceScheduler
 from harness.testing import CasesByBinary
 
 _OF_CASES = ("binary", "case")
@@ -22,29 +28,35 @@ _OF_CASES = ("binary", "case")
 class WrittenDumps:
     """The files that a side's cases wrote, and the reasons why some may be missing."""
 
-    files: dict[str, Path] = field(default_factory=dict)
-    """The keys are paths in the build tree, or in the sources."""
+    files: dict[DumpName, Path] = field(default_factory=dict)
+    """This has a copy of each file, as its process left it."""
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def write_dumps(side: BuiltSide) -> WrittenDumps:
-    """Run the cases that the side's rules with `dumps` select. With no such rule, run nothing."""
+def write_dumps(side: BuiltSide, copies: Path) -> WrittenDumps:
+    """Run the cases that the side's rules with `dumps` select, and keep their dumps in `copies`."""
     built, dumps = side.built, WrittenDumps()
     rules = [r for r in built.rules if r.dumps]
     if not (rules := [r for r in rules if selector_matches(r.when, built.facts, but=_OF_CASES)]):
         return dumps
     side.run.begin("dumps")
-    before = dict(_files(side))
-    results, failure = _run_cases(side, _selected_cases(side, rules))
-    # A file that was there before counts only if a case has written it again.
-    written = {path: name for (path, name), now in _files(side) if before.get((path, name)) != now}
+    globs = [*dict.fromkeys(glob for rule in rules for glob in rule.dumps or ())]
+    named, foreign = (
+        _selected_cases(side, rules),
+        (side.run.workspace.work, side.run.context.directory.path),
+    )
+    with _one_process_at_a_time(side) as context:
+        collector = DumpCollector((built.top, built.tree.build), foreign, globs, copies)
+        tests = replace(context.tests, around_process=collector.watching)
+        results, failure = _run_cases(side, replace(context, tests=tests), named)
+    dumps.files = collector.files()
     problems = [*_problems(results)] or [failure] * bool(failure)
+    problems += (f"{name} cannot be copied: {why}" for name, why in collector.errors.items())
     for problem in problems:
         dumps.errors.append(f"The dumps of {side.name} are incomplete, since {problem}.")
-    for glob in dict.fromkeys(glob for rule in rules for glob in rule.dumps or ()):
-        matching = {name: path for path, name in written.items() if matches_dump(glob, name)}
-        dumps.files |= matching
+    for glob in globs:
+        matching = any(matches_dump(glob, name.path) for name in dumps.files)
         if not (matching or problems) and side.run.context.options.selection.is_narrow:
             dumps.notes.append(f"None of the selected cases wrote a file that matches '{glob}'.")
         elif not (matching or problems):
@@ -57,28 +69,19 @@ def write_dumps(side: BuiltSide) -> WrittenDumps:
     return dumps
 
 
-def matches_dump(glob: str, name: str) -> bool:
-    """Say whether a glob matches a file, or a directory above it, from any directory on its path.
-
-    Each test has a working directory of its own choice, from which it writes.
-    """
-    return _matches(["**", *glob.split("/"), "**"], name.split("/"))
-
-
-def _matches(patterns: Sequence[str], parts: Sequence[str]) -> bool:
-    if not patterns:
-        return not parts
-    if patterns[0] == "**":
-        return any(_matches(patterns[1:], parts[at:]) for at in range(len(parts) + 1))
-    return bool(parts) and fnmatchcase(parts[0], patterns[0]) and _matches(patterns[1:], parts[1:])
-
-
-def _files(side: BuiltSide) -> Iterator[tuple[tuple[Path, str], tuple[int, int]]]:
-    """Yield the path and name of each file that a case could write, with its size and time."""
-    for directory in (side.built.top, side.built.tree.build):
-        for name, entry in list_tree(directory, (".git", ".harness-tests", ".harness-pytest")):
-            if entry.is_file:
-                yield (directory / name, name), (entry.size, entry.modified)
+@contextmanager
+def _one_process_at_a_time(side: BuiltSide) -> Iterator[RunContext]:
+    """Yield the run's context with a single core, so that each dump has one possible writer."""
+    context, built = side.run.context, side.built
+    with ExitStack() as held:
+        if not built.top.is_relative_to(built.tree.home):
+            # The cases of other cells may write to the same sources.
+            context.scheduler.run(context.scheduler.hold(f"dumps in {built.top}", held))
+        held.enter_context(context.jobserver.hold())
+        jobserver = held.enter_context(closing(Jobserver(1, context.stop)))
+        scheduler = ResourceScheduler(jobserver, layout.project_locks(context.source), context.stop)
+        held.callback(scheduler.close)
+        yield replace(context, jobserver=jobserver, scheduler=scheduler)
 
 
 def _selected_cases(side: BuiltSide, rules: Sequence[TestRule]) -> CasesByBinary | None:
@@ -86,7 +89,7 @@ def _selected_cases(side: BuiltSide, rules: Sequence[TestRule]) -> CasesByBinary
     if any(rule.when.keys().isdisjoint(_OF_CASES) for rule in rules):
         return None
     named: dict[str, list[str | None]] = {}
-    for result in _run_cases(side, None, list_only=True)[0]:
+    for result in _run_cases(side, side.run.context, None, list_only=True)[0]:
         facts = {**side.built.facts, "binary": AxisValue(result.binary)}
         facts |= {"case": AxisValue(result.case)} if result.case else {}
         for rule in (rule for rule in rules if selector_matches(rule.when, facts)):
@@ -95,7 +98,7 @@ def _selected_cases(side: BuiltSide, rules: Sequence[TestRule]) -> CasesByBinary
 
 
 def _run_cases(
-    side: BuiltSide, named: CasesByBinary | None, *, list_only: bool = False
+    side: BuiltSide, context: RunContext, named: CasesByBinary | None, *, list_only: bool = False
 ) -> tuple[list[CaseResult], str]:
     """Run cases outside the journal. Return their results, and the reason if the cell failed."""
     run, results = side.run, CellCaseResults()
@@ -105,13 +108,15 @@ def _run_cases(
             results.apply(event)
 
     options = replace(
-        run.context.options,
-        policy=replace(run.context.options.policy, fail_fast=False),
+        context.options,
+        policy=replace(context.options.policy, fail_fast=False),
         named=None if named is None else {run.id: named},
         list_only=list_only,
     )
-    aside = CellRun(run.cell, replace(run.context, emit=emit, options=options))
-    aside.built, aside.shared = run.built, run.shared
+    aside = CellRun(run.cell, replace(context, emit=emit, options=options))
+    # Batches depend on timings, so the two sides would number their kernels differently.
+    aside.built = structs.replace(side.built, rules=(*side.built.rules, TestRule(split=False)))
+    aside.shared = run.shared
     status, reason, *_ = test(aside)
     return [*results], (reason or "") if status is CellStatus.FAILED else ""
 

@@ -1,12 +1,13 @@
 """Reads all the kernels of one side: those that its build made, and those that its cases write."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.cmake import BUILT
+from harness.compare.kernels.dump_names import DumpName, dump_titles
 from harness.compare.kernels.dumps import write_dumps
 from harness.compare.kernels.line_numbers import SourceTexts
 from harness.compare.kernels.modules import DeviceModule, read_module
@@ -23,10 +24,10 @@ from harness.kernels import (
     built_device_code,
     readable_names,
 )
-from harness.model.comparison import KernelChange
 from harness.model.kernels import kernel_identity
 from harness.model.results import first_few
 from harness.pipeline import RunContext, cuda_programs
+from harness.system.tempdirs import scratch_dir
 
 
 class SideKernel(NamedTuple):
@@ -35,6 +36,8 @@ class SideKernel(NamedTuple):
     name: str
     module: DeviceModule
     resources: CubinKernel
+    dump: DumpName | None = None
+    """A case wrote the kernel to this file. It is None for a kernel that the build made."""
 
 
 @dataclass(kw_only=True)
@@ -47,8 +50,8 @@ class SideKernels:
     """The paths of the side's sources begin with one of these directories."""
     env: Mapping[str, str]
     kernels: list[SideKernel] = field(default_factory=list)
-    texts: dict[str, list[str]] = field(default_factory=dict)
-    """These are the lines of each dump of CUDA source, by its path."""
+    texts: dict[DumpName, list[str]] = field(default_factory=dict)
+    """These are the lines of each dump of CUDA source."""
     sources: SourceTexts = field(default_factory=SourceTexts)
     disassembler: CudaProgram | str = ""
     """This is nvdisasm, or the reason why there is none."""
@@ -74,30 +77,13 @@ def read_side_kernels(side: BuiltSide) -> SideKernels:
     return reader.finish()
 
 
-def spill_bytes_of(
-    side: BuiltSide, kernels: Collection[KernelChange]
-) -> dict[KernelChange, int | None]:
-    """Return the bytes that each kernel spills on a side, or None if it is absent or unknown."""
-    if not kernels:
-        return {}
+def list_side_kernels(side: BuiltSide, *, with_dumps: bool) -> list[SideKernel]:
+    """Return a side's kernels with their resources, without what a comparison of code needs."""
     reader = _SideReader(side)
     reader.read_build()
-    if not reader.found.by_identity().keys() >= {*map(_identity, kernels)}:
+    if with_dumps:
         reader.read_dumps()
-    known = reader.found.by_identity()
-    return {each: _spill_bytes(each, known.get(_identity(each), [])) for each in kernels}
-
-
-def _identity(kernel: KernelChange) -> tuple[str, str]:
-    return kernel_identity(kernel.name), kernel.architecture
-
-
-def _spill_bytes(wanted: KernelChange, found: list[SideKernel]) -> int | None:
-    """Return the spills of the kernel in the same file, or else the most of any with its name."""
-    found = [each for each in found if each.module.file == wanted.file] or found
-    found = [each for each in found if each.name == wanted.name] or found
-    counts = [each.resources.spill_bytes for each in found]
-    return None if None in counts or not counts else max(count or 0 for count in counts)
+    return reader.found.kernels
 
 
 class _SideReader:
@@ -126,14 +112,19 @@ class _SideReader:
 
     def read_dumps(self) -> None:
         """Run the cases of the rules that have `dumps`, and read the files that they write."""
-        dumps, code = write_dumps(self._side), BuiltDeviceCode()
-        self.found.errors += dumps.errors
-        self.found.notes += dumps.notes
-        self.found.is_whole &= not dumps.errors
-        code.add({n: path for n, path in dumps.files.items() if not n.endswith(SOURCE_SUFFIXES)})
-        self._read(code)
-        for name in sorted(dumps.files.keys() - code.files.keys() - code.unreadable.keys()):
-            self._read_source(name, dumps.files[name])
+        with scratch_dir() as copies:
+            dumps, code = write_dumps(self._side, copies), BuiltDeviceCode()
+            self.found.errors += dumps.errors
+            self.found.notes += dumps.notes
+            self.found.is_whole &= not dumps.errors
+            names = {title: name for name, title in dump_titles(dumps.files).items()}
+            binary = (t for t, name in names.items() if not name.path.endswith(SOURCE_SUFFIXES))
+            code.add({title: dumps.files[names[title]] for title in binary})
+            kernels, built = self.found.kernels, len(self.found.kernels)
+            self._read(code)
+            kernels[built:] = (k._replace(dump=names[k.module.file]) for k in kernels[built:])
+            for title in sorted(names.keys() - code.files.keys() - code.unreadable.keys()):
+                self._read_source(title, names[title], dumps.files[names[title]])
 
     def finish(self) -> SideKernels:
         """Add what a comparison of the kernels will need, and return them."""
@@ -179,11 +170,11 @@ class _SideReader:
         except UnreadableCode as error:
             return name, str(error)
 
-    def _read_source(self, name: str, path: Path) -> None:
+    def _read_source(self, title: str, name: DumpName, path: Path) -> None:
         try:
             self.found.texts[name] = source_lines(path, self.found.roots)
         except UnreadableCode as error:
-            self._unreadable(name, str(error))
+            self._unreadable(title, str(error))
 
     def _unreadable(self, name: str, why: str) -> None:
         self.found.is_whole = False

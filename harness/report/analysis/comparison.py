@@ -111,7 +111,7 @@ def _kernels(pair: ComparedPair) -> ComparisonTable:
             spills if each.is_regression else each.change,
             "red" if each.is_regression else "grey",
             (each.architecture, *(_from_to(*both) for both in counts)),
-            _origin(each.origin),
+            (*_succession(each), *_origin(each.origin)),
             each.diff,
         )
 
@@ -157,6 +157,14 @@ def _compile_times(times: Sequence[CompileTime]) -> ComparisonTable:
     ordered = sorted(filter(is_notable, times), key=lambda each: -_distance(*each.seconds))
     headings = "time", "measured in an earlier run"
     return ComparisonTable("compile time", summary, headings, [*map(row, ordered)])
+
+
+def _succession(kernel: KernelChange) -> tuple[str, ...]:
+    """Say which removed kernel the spills of an added one are measured against."""
+    if not (kernel.succeeds and kernel.is_regression):
+        return ()
+    spills = f"{count:,} bytes" if (count := kernel.succeeds.spill_bytes) else "nothing"
+    return (f"It was added in place of a kernel that spilled {spills}: {kernel.succeeds.name}",)
 
 
 def _origin(origin: RegressionOrigin | None) -> tuple[str, ...]:
