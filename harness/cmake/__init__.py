@@ -103,6 +103,7 @@ if TYPE_CHECKING:
     )
     from harness.cmake.ninja.incremental import CellBuilder
     from harness.cmake.ninja.launchers import launcher_settings
+    from harness.cmake.ninja.records import headers_by_object
     from harness.cmake.reuse.checkpoint import (
         AFTER_STEPS,
         BUILT,

@@ -87,6 +87,11 @@ def parse_deps(content: bytes) -> dict[str, NinjaDepsEntry]:
     return entries
 
 
+def headers_by_object(build: Path) -> dict[str, tuple[str, ...]]:
+    """Return the files that the compiler read for each object of a build directory."""
+    return {name: each.files for name, each in parse_deps(read_record_file(build / DEPS)).items()}
+
+
 def format_deps(entries: Mapping[str, NinjaDepsEntry]) -> bytes:
     """Return the content of a `.ninja_deps` with these entries."""
     paths = dict.fromkeys(chain(entries, *(entry.files for entry in entries.values())))
