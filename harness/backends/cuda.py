@@ -10,6 +10,8 @@ from harness.backends import cuda_architectures as archs
 
 NATIVE = "cuda-native"
 """The value that stands for the architectures of the host's GPUs."""
+# These make errors of the warnings of ptxas, nvlink and the front end.
+_STRICT = r"(?:-Werror|--warning-as-error|--promote_warnings|--diag_error=\w+(?:,\w+)*)"
 CUDA_COMPONENTS = (
     "cublas",
     "cublas_static",
@@ -96,7 +98,12 @@ class CudaBackend(base.Backend):
     toolchain_defines = ("CUDAToolkit_CUPTI_INCLUDE_DIR",)
     driver = base.DeviceCompilerDriver(
         name="nvcc",
-        warnings_as_errors=r"(?<![^\0])(--?Werror\0\w|--Werror=|-Werror=all-warnings)[^\0]*",
+        warnings_as_errors=(
+            # A tool's option goes with its only value. From a list, only the one item goes.
+            rf"(?<![^\0])(-X\w+|--\w+-options)[=\0]{_STRICT}([, ]{_STRICT})*(?![^\0])"
+            rf"|[, ]{_STRICT}(?![^\0, ])|(?<=[\0=])({_STRICT}[, ])+"
+            r"|(?<![^\0])(--?Werror\0\w|--Werror=|-Werror=all-warnings|--?diag-error[=\0])[^\0]*"
+        ),
         device_flags={"-O0": "-G", "-ffp-contract=off": "--fmad=false"},
         host_prefix="-Xcompiler",
         device_only="-fatbin",

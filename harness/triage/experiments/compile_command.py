@@ -22,6 +22,7 @@ _BUILD_SYSTEM_FLAG = re.compile(
 _PCH = re.compile(r"-Xclang\0-include-pch\0-Xclang\0[^\0]*\0")
 _LEVEL = re.compile(r"-O(\d?|s|z|g|fast)")
 _WERROR = re.compile(r"(?<![^\0=,])(-Werror(=[\w+=#-]*)?|[-/]WX|[-/]we\d+)(?![^\0,])")
+_CLANGS_PTXAS_WERROR = re.compile(r"-Xcuda-ptxas\0(-Werror|--warning-as-error)(?![^\0])")
 _DRIVERS = {each.driver.name: each.driver for each in BACKENDS.values() if each.driver}
 
 
@@ -85,7 +86,7 @@ class CompileCommand:
 
     def lenient(self) -> "CompileCommand":
         """Return the command without -Werror and similar flags, even those that nvcc passes on."""
-        text = "\0".join(self.flags)
+        text = _CLANGS_PTXAS_WERROR.sub("", "\0".join(self.flags))
         if driver := self.device_driver:
             text = re.sub(driver.warnings_as_errors, "", text)
         # The flag is replaced and not dropped, because it may be the value of -Xcompiler.
