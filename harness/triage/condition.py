@@ -9,6 +9,7 @@ from harness.model.matrix import LEADING_AXES, Cell, Value
 from harness.model.versions import release
 from harness.triage.bisect.releases import CUDA, series_of
 from harness.triage.bisect.search import BAD, GOOD, BisectVerdict
+from harness.triage.confirm import confirm_pass
 from harness.triage.failure import OriginalRunFacts, TriageContext, TriagedFailure, value_on
 
 Point = Mapping[str, Value]
@@ -87,9 +88,12 @@ def run_extra_cells(triage: TriageContext, failure: TriagedFailure) -> None:
         untried = (cell for cell in _informative_cells(triage, failure) if cell.id not in tried)
         if not (cell := next(untried, None)):
             return
-        failure.extra_cells.append((cell, answer := triage.ask(failure, cell)))
+        answer = failure.judge(seen := triage.observe(failure, failure.experiment(cell)))
+        if answer is GOOD and failure.is_intermittent:
+            answer = confirm_pass(triage, failure, failure.experiment(cell), cell.id)
+        failure.extra_cells.append((cell, answer))
         if answer in (GOOD, BAD):
-            how = "passes" if answer is GOOD else "fails too"
+            how = failure.how_it_passes(seen) if answer is GOOD else "fails too"
             triage.note(failure, f"{cell.id}, which the run did not include, {how}.")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.model.findings import BisectedVersions, FindingKind
 from harness.model.matrix import DEFAULTS, Cell, Value
-from harness.model.results import CaseResult, CellResult, Run
+from harness.model.results import CaseResult, CellResult, CellStatus, Run
 from harness.toolchains import PlanningHost
 from harness.triage.bisect.search import BAD, GOOD, OTHER, UNKNOWN, BisectVerdict
 from harness.triage.experiments.compile_command import CompileCommand
@@ -115,6 +115,23 @@ class TriagedFailure:
     def mark_flaky(self, cell: Cell) -> None:
         """Record that the failure comes and goes in this cell."""
         self.kind, self.is_intermittent, self.reproduced_in = FindingKind.FLAKY, True, cell
+
+    def start_over_as_intermittent(self) -> None:
+        """Record that a failure which seemed steady is not, and drop the passes seen so far."""
+        if self.kind is not FindingKind.UNDEFINED_BEHAVIOUR:
+            self.kind, self.cause = FindingKind.FLAKY, None
+        self.is_intermittent, self.commits_searched = True, bool(self.commit)
+        self.extra_cells = [each for each in self.extra_cells if each[1] is not GOOD]
+        self.good_versions, self.good_toolkits = [], None
+        self.bisected = self.untried = None
+
+    def how_it_passes(self, seen: ExperimentResult) -> str:
+        """Say in words that a result does not have this failure, though it may have others."""
+        own = (seen.result(case_of(result)) for result in self.results)
+        is_broken = self.stage == "build" and seen.status is CellStatus.BUILD_FAILED
+        return (
+            "has only other errors" if is_broken or any(r and r.is_red for r in own) else "passes"
+        )
 
     def judge(self, seen: ExperimentResult) -> BisectVerdict:
         """Return whether an experiment's result shows this failure."""

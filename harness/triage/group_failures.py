@@ -151,7 +151,18 @@ def _build_failures(facts: OriginalRunFacts) -> Iterator[TriagedFailure]:
         ids = {each.cell for each in items if not keys.isdisjoint({*each.keys, *each.later})}
         cells = tuple(id for id in facts.seen if id in ids)
         alike.setdefault((cells, group[0].similarity_key), []).append(group)
-    return (_build_failure([*cells], groups, facts.files) for (cells, _), groups in alike.items())
+    for (cells, _), groups in alike.items():
+        yield _build_failure([*cells], groups, _other_symbols(groups, items), facts.files)
+
+
+def _other_symbols(
+    groups: Sequence[Sequence[_BuildStepError]], items: Sequence[_BuildStepError]
+) -> frozenset[str]:
+    """Return the errors that a failure's links have besides the failure's own."""
+    own = [each for group in groups for each in group]
+    links = {(each.cell, each.step.output) for each in own if not each.step.source}
+    listed = frozenset(e.wording[1] for e in items if (e.cell, e.step.output) in links)
+    return listed - {each.wording[1] for each in own}
 
 
 def _join_by_key(
@@ -217,13 +228,17 @@ def _project_locations(text: str, files: ProjectFileIndex) -> list[tuple[str, in
 
 
 def _build_failure(
-    cells: list[str], groups: Sequence[Sequence[_BuildStepError]], files: ProjectFileIndex
+    cells: list[str],
+    groups: Sequence[Sequence[_BuildStepError]],
+    other_symbols: frozenset[str],
+    files: ProjectFileIndex,
 ) -> TriagedFailure:
     """Make one failure from groups of errors that have the same cause."""
     step, error = groups[0][0].step, groups[0][0].error
     message = step.crash or (error.message if error else step.text.rpartition("\n")[2])
     title = failure_title(message or step.output)
-    failure = TriagedFailure(matchers=[*map(_build_matcher, groups)], cells=cells, title=title)
+    matchers = (_build_matcher(group, other_symbols) for group in groups)
+    failure = TriagedFailure(matchers=[*matchers], cells=cells, title=title)
     failure.file = step.source and files.name(step.source)
     if error and (places := _locations(error, files)):
         if not step.crash or places[0][0] == failure.file:
@@ -240,11 +255,12 @@ def _build_failure(
     return failure
 
 
-def _build_matcher(group: Sequence[_BuildStepError]) -> BuildErrorMatcher:
+def _build_matcher(group: Sequence[_BuildStepError], others: frozenset[str]) -> BuildErrorMatcher:
     errors = [each.error for each in group if each.error]
     return BuildErrorMatcher(
         outputs=frozenset(each.step.output for each in group),
         is_crash=bool(group[0].step.crash),
         wordings=frozenset(each.wording for each in group),
         locations=frozenset((name_of(each.file), each.line) for each in errors if each.line),
+        other_symbols=others,
     )

@@ -46,6 +46,8 @@ class BuildErrorMatcher:
     """Each pair is a file's name and an error message."""
     locations: frozenset[tuple[str, int]]
     """These files and lines match other compilers' wordings. Between commits, lines may move."""
+    other_symbols: frozenset[str] = frozenset()
+    """These messages are of the same links, but belong to other failures of the run."""
 
     def shown_by(self, step: BuildStepResult) -> bool:
         """Return whether a failed build step shows this failure."""
@@ -59,10 +61,13 @@ class BuildErrorMatcher:
             return BAD
         if seen.status is not CellStatus.BUILD_FAILED:
             return UNKNOWN if seen.status in _UNBUILT else GOOD
-        if any(step.output in self.outputs for step in seen.jobs):
-            # A linker lists every undefined symbol, so an unlisted one is now defined.
-            is_listed = all(not j.source and "undefined" in j.text for j in seen.jobs)
-            return GOOD if is_listed and not self.is_crash else OTHER
+        if own := [step for step in seen.jobs if step.output in self.outputs]:
+            # A symbol that the failing link did not miss may be ours under another name.
+            is_rest = all(
+                step.lists_every_symbol and self.other_symbols >= {m for _, m in step.wordings()}
+                for step in own
+            )
+            return GOOD if is_rest and not any(step.source for step in seen.jobs) else OTHER
         # ninja goes on after an error and compiles sources independently, so ours has compiled.
         outputs = [*self.outputs, *(step.output for step in seen.jobs)]
         passed = seen.jobs and all(output.endswith(OBJECT_SUFFIXES) for output in outputs)

@@ -8,6 +8,7 @@ from harness.model.matrix import Cell
 from harness.model.results import Verdict, counted
 from harness.report import case_name
 from harness.triage.bisect.search import BAD, GOOD
+from harness.triage.confirm import STEADY_TURNS, confirm_pass
 from harness.triage.experiments.experiment import SHORTEST_TIMEOUT, ExperimentResult, case_of
 from harness.triage.failure import TriageContext, TriagedFailure
 from harness.triage.matchers import BuildErrorMatcher
@@ -102,25 +103,31 @@ def _confirm(triage: TriageContext, failure: TriagedFailure, seen: ExperimentRes
         failure.kind, failure.reproduced_in = FindingKind.UNKNOWN, None
         failure.explanation = f"{case_name(failure.results[0])} takes longer than its limit"
         return triage.note(failure, f"The case does not hang: it needs {needs:.1f} s to pass.")
-    return triage.note(failure, _rule_out_chance(triage, failure))
+    evidence = _rule_out_chance(triage, failure)
+    return triage.note(failure, evidence) if evidence else None
 
 
-def _rule_out_chance(triage: TriageContext, failure: TriagedFailure) -> str:
-    """Rerun the cases in a failing cell and in a passing cell. Return the evidence."""
+def _rule_out_chance(triage: TriageContext, failure: TriagedFailure) -> str | None:
+    """Rerun the cases in a failing cell and in a passing cell. Return the evidence to add."""
     cell = failure.example
     seconds = sum(result.seconds for result in triage.seen[cell.id].results if result.is_red)
     times = max(_FEWEST_RERUNS, min(_MOST_RERUNS, int(_SECONDS_OF_RERUNS / (1 + seconds))))
-    for take in range(1, times):
+    good = next(triage.neighbours(failure, cell), None)
+    # A slow case is confirmed only after the other steps, so that it does not use up their time.
+    turns = STEADY_TURNS if good and times > STEADY_TURNS else 0
+    for take in range(1, times - turns):
         seen = triage.runner.observe(failure.experiment(cell, take=take))
         if (answer := failure.judge(seen)) is GOOD or _is_flaky_in(seen, failure):
             failure.mark_flaky(cell)
             return f"In {cell.id} the case failed {counted(take, 'time')}, and then passed."
         if answer is not BAD:
-            times = take
+            times, turns = take, 0
             break
     failure.repeats = max(1, times // 2)
-    good = next(triage.neighbours(failure, cell), None)
-    if good and triage.ever_fails(failure, good, range(failure.repeats)):
+    if good and turns:
+        if confirm_pass(triage, failure, failure.experiment(good), good.id) is not GOOD:
+            return None
+    elif good and triage.ever_fails(failure, good, range(failure.repeats)):
         failure.mark_flaky(cell)
         return f"The case passed in {good.id} during the run, and fails there now."
     return f"The case failed in {times} of {times} reruns in {cell.id}."

@@ -22,6 +22,7 @@ from harness.triage.classify.cases import classify_case_failure
 from harness.triage.classify.device_builds import examine_device_build
 from harness.triage.classify.device_checks import check_device_code
 from harness.triage.condition import points, run_extra_cells
+from harness.triage.confirm import confirm_nearest_cell
 from harness.triage.deduplicate import fail_in_same_file, have_one_cause, merge_duplicates
 from harness.triage.failure import TriageContext, TriagedFailure
 from harness.triage.intermittent import measure_failure_rate
@@ -79,6 +80,7 @@ class TriageSteps:
         apply(examine_device_build, lambda f: bool(f.step) and f.kind in _STOPS_A_COMPILER)
         apply(partial(bisect_versions, given=self.compilers), _is_of_built_code)
         apply(bisect_passes, _may_be_the_optimiser)
+        apply(confirm_nearest_cell, lambda failure: not failure.is_intermittent)
 
     def _apply(self, triage: TriageContext, step: _Step, wanted: _Test) -> None:
         """Apply one step, in parallel, to each failure that is `wanted`."""

@@ -21,8 +21,9 @@ from harness.results import (
 from harness.system import git
 from harness.triage.bisect.commit_search import narrow_commits
 from harness.triage.bisect.search import BAD, GOOD, OTHER, UNKNOWN, BisectVerdict
+from harness.triage.confirm import confirm_pass
 from harness.triage.experiments.clone import commit_of
-from harness.triage.experiments.experiment import ExperimentResult, case_of
+from harness.triage.experiments.experiment import Experiment, ExperimentResult, case_of
 from harness.triage.experiments.original_run import OriginalRun
 from harness.triage.failure import TriageContext, TriagedFailure
 from harness.triage.matchers import BuildErrorMatcher, FailedCaseMatcher
@@ -99,18 +100,58 @@ class _CommitBisector:
         self._triage, self._failure, self._checkout = triage, failure, checkout
         self._answers: dict[str, BisectVerdict] = {}
         self._without_case: set[str] = set()
+        self._confirmed: set[str] = set()
+        self._confirms_all = False
+        """If true, a streak of passes has misled once, so every pass has to be confirmed."""
         seen = triage.seen[failure.example.id]
         self._matcher = min(failure.matchers, key=lambda each: each.judge(seen) is not BAD)
         if isinstance(self._matcher, BuildErrorMatcher):
             # Lines move between commits, so only the error's wording can identify it.
             self._matcher = replace(self._matcher, locations=frozenset())
+            if failure.step and failure.step.lists_every_symbol:
+                # The symbols of one link went missing with the first of them.
+                links = [each for each in failure.matchers if isinstance(each, BuildErrorMatcher)]
+                own = [each for each in links if each.outputs & self._matcher.outputs]
+                wordings = frozenset(wording for each in own for wording in each.wordings)
+                self._matcher = replace(self._matcher, wordings=wordings)
 
     def run(self, good: str, head: str) -> None:
         """Bisect between a good commit and `head`, and record the conclusion."""
         if self._probe(good) is BAD:
             evidence = f"{good[:10]} has the failure too, so no later commit caused it."
             return self._note(evidence + self._toolchain_changes())
-        return self._conclude(*narrow_commits(self._checkout, good, head, self._probe))
+        goods, bad = narrow_commits(self._checkout, good, head, self._probe)
+        passes = self._decisive_passes(goods, bad)
+        doubtful = next((each for each in passes if self._confirm(each, bad) is not GOOD), None)
+        if not doubtful:
+            return self._conclude(goods, bad)
+        if self._failure.reproduces and self._answers[doubtful] is BAD:
+            self._answers = {c: v for c, v in self._answers.items() if v is not GOOD}
+            self._confirms_all = True
+            return self.run(good, doubtful)
+        return None
+
+    def _decisive_passes(self, goods: Sequence[str], bad: str) -> list[str]:
+        """Return the commits on whose passing the conclusion would rest."""
+        if (answer := self._probe(bad)) is not BAD:
+            return [bad] * (answer is GOOD)
+        parents = self._git("rev-parse", f"{bad}^@").split()
+        if parents and all(self._probe(each) is GOOD for each in parents):
+            return parents
+        return [each for each in goods if self._answers.get(each) is GOOD][-1:]
+
+    def _confirm(self, commit: str, suspect: str | None = None) -> BisectVerdict:
+        """Confirm that a commit passes, and return its verdict after that."""
+        if commit not in self._confirmed | self._without_case:
+            subject, experiment = f"Commit {commit[:10]}", self._experiment(commit)
+            if suspect not in (None, commit):
+                subject += f", before the suspect {str(suspect)[:10]},"
+            verdict = confirm_pass(
+                self._triage, self._failure, experiment, subject, self._matcher.judge
+            )
+            self._answers[commit] = verdict
+            self._confirmed |= {commit} if verdict is GOOD else set()
+        return self._answers[commit]
 
     def _conclude(self, goods: Sequence[str], bad: str) -> None:
         """Verify that `bad` is the first bad commit, or record why no commit can be named."""
@@ -147,6 +188,8 @@ class _CommitBisector:
         subject = self._git("log", "-1", "--no-show-signature", "--format=%s", bad).strip()
         failure.commit_subject = subject
         before = "Its parents pass" if parents[1:] else "Its parent passes"
+        if any(failure.how_it_passes(self._observe(each)) != "passes" for each in parents):
+            before = "Before it there are only other errors"
         before = "That commit adds the case" if self._without_case.issuperset(parents) else before
         builds = counted(len(self._answers), "build")
         self._note(f'The failure began with {bad[:10]}, "{subject}". {before} ({builds}).')
@@ -159,13 +202,18 @@ class _CommitBisector:
     def _probe(self, commit: str) -> BisectVerdict:
         if commit not in self._answers:
             self._answers[commit] = self._judge(commit, self._observe(commit))
+            if self._confirms_all and self._answers[commit] is GOOD:
+                self._confirm(commit)
         return self._answers[commit]
 
-    def _observe(self, commit: str, *, all_cases: bool = False) -> ExperimentResult:
+    def _experiment(self, commit: str) -> Experiment:
         failure, matcher = self._failure, self._matcher
         own = [matcher.case] if isinstance(matcher, FailedCaseMatcher) else []
         cases = tuple(dict.fromkeys([*failure.cases, *own]))
-        experiment = failure.experiment(failure.example, commit=commit, cases=cases)
+        return failure.experiment(failure.example, commit=commit, cases=cases)
+
+    def _observe(self, commit: str, *, all_cases: bool = False) -> ExperimentResult:
+        failure, experiment = self._failure, self._experiment(commit)
         whole = replace(experiment, all_cases=True, timeout=0)
         return self._triage.observe(failure, whole if all_cases else experiment)
 

@@ -6,6 +6,7 @@ from itertools import islice
 from harness.model.matrix import Cell
 from harness.model.results import counted
 from harness.triage.bisect.search import BAD, GOOD, UNKNOWN, BisectVerdict, minimal_subset
+from harness.triage.confirm import confirm_pass
 from harness.triage.experiments.experiment import ObjectSwap
 from harness.triage.experiments.failed_steps import NO_COMMANDS
 from harness.triage.failure import TriageContext, TriagedFailure, differences
@@ -56,19 +57,25 @@ def _bisect_with(
         links.add(tuple(own))
         return triage.ask(failure, cell, mix=swap(own))
 
+    def confirm(own: Sequence[str]) -> BisectVerdict:
+        subject = f"{cell.id} with {swap(own)}"
+        return confirm_pass(triage, failure, failure.experiment(cell, mix=swap(own)), subject)
+
     def fail(own: Sequence[str]) -> bool | None:
         return None if (answer := link(own)) is UNKNOWN else answer is BAD
 
     if link(()) is not GOOD:
         failure.fails_unoptimised = not donor and link(()) is BAD
         return False
-    # A case that fails nine times in ten may have failed in every rerun.
-    if triage.ever_fails(failure, cell, range(failure.repeats), mix=swap(())):
-        failure.mark_flaky(cell)
-        triage.note(failure, "With other objects linked in, the case passes and then fails.")
-        return True
-    if not (culprits := minimal_subset(names, fail)):
-        return False
+    if confirm(()) is not GOOD or not (culprits := minimal_subset(names, fail)):
+        return not failure.reproduces
+    # One lucky pass in the search adds an object that is not needed.
+    for name in [*culprits]:
+        if rest := [each for each in culprits if each != name]:
+            answer = confirm(rest) if link(rest) is GOOD else link(rest)
+            if answer is UNKNOWN or not failure.reproduces:
+                return not failure.reproduces
+            culprits = rest if answer is BAD else culprits
     failure.file, failure.fails_unoptimised = triage.files.name(sources[culprits[-1]]), False
     failure.isolation = swap(culprits)
     files = " and ".join(triage.files.name(sources[name]) for name in culprits)

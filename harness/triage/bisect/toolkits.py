@@ -1,10 +1,11 @@
 """Bisects the releases of CUDA, with a host compiler that each accepts."""
 
-from dataclasses import replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
 from harness.matrix import parse_named_compiler, vary_cell
 from harness.model.findings import FindingKind
-from harness.model.matrix import CompilerRequest
+from harness.model.matrix import Cell, CompilerRequest
 from harness.model.results import CellStatus
 from harness.model.versions import release, satisfies
 from harness.toolchains import FAMILIES, TABLES, host_compilers
@@ -12,10 +13,14 @@ from harness.triage import condition
 from harness.triage.bisect.releases import CUDA, cuda_releases, known_cuda_between, series_of
 from harness.triage.bisect.search import BAD, GOOD, UNKNOWN
 from harness.triage.bisect.version_search import VersionSearch, VersionTrial
+from harness.triage.experiments.experiment import Experiment, ExperimentResult
+from harness.triage.experiments.toolkit_headers import ToolkitHeaders
 from harness.triage.failure import TriageContext, TriagedFailure, differences
 from harness.triage.gpus import is_too_new_for_driver
 
 _NEWEST_TRIED = 2
+_ENOUGH_ALIKE = 2
+_NO_ANSWER = VersionTrial(verdict=UNKNOWN, outcome="gives no answer")
 _NOT_THE_TOOLKIT = (
     FindingKind.UNDEFINED_BEHAVIOUR,
     FindingKind.BEHAVIOUR_DIFFERS,
@@ -37,14 +42,20 @@ def bisect_toolkits(triage: TriageContext, failure: TriagedFailure) -> None:
     own = CUDA + series_of(toolchain.cuda)
     search.search_older(own, is_thorough)
     search.search_newer(own, is_thorough)
+    search.record_other_headers()
     search.record_trials("releases of CUDA")
     judged = (name for name in search.names if name in search.known or name in search.trials)
     good = (name for name in judged if search.probe(name) is GOOD)
-    failure.good_toolkits = [name.removeprefix(CUDA) for name in good]
+    if failure.reproduces:
+        failure.good_toolkits = [name.removeprefix(CUDA) for name in good]
 
 
+@dataclass
 class _ToolkitSearch(VersionSearch):
     """A search among the releases of CUDA."""
+
+    other_headers: dict[str, ToolkitHeaders] = field(default_factory=dict)
+    """The builds with these releases read the headers of another."""
 
     def add_releases(self) -> None:
         """Add the releases that can be had, with the verdicts that the run has for some."""
@@ -54,14 +65,20 @@ class _ToolkitSearch(VersionSearch):
         verdicts |= dict.fromkeys(failure.cells, BAD)
         for series in cuda_releases(triage.host):
             self.add(CUDA + series, vary_cell(example, {CUDA: series}), release(series))
+        own = triage.results[example.id].toolchain
+        assert own
         # The example comes last, in case another cell has another patch of its release.
-        for cell in (*triage.cells.values(), example):
+        for cell in (*(c for c in triage.cells.values() if c.id != example.id), example):
             toolchain, verdict = triage.results[cell.id].toolchain, verdicts.get(cell.id)
             is_alike = differences(cell, example) <= {CUDA} and verdict in (GOOD, BAD)
             if is_alike and verdict and toolchain and toolchain.cuda:
                 series = series_of(toolchain.cuda)
                 self.add(CUDA + series, cell, release(series))
                 self.known[CUDA + series] = verdict
+                is_valid = self._has_own_headers(failure.experiment(cell), triage.seen[cell.id])
+                if not is_valid and series != series_of(own.cuda or ""):
+                    del self.known[CUDA + series]
+                    self.trials[CUDA + series] = _NO_ANSWER
 
     def search_older(self, own: str, is_thorough: bool) -> None:
         """Find where the failure begins, up to the release `own`."""
@@ -97,6 +114,8 @@ class _ToolkitSearch(VersionSearch):
         """Try a release, and with an older host compiler if it refuses the cell's."""
         if self._is_too_new(name):
             return VersionTrial(verdict=UNKNOWN, outcome="is too new for the driver")
+        if self._would_read_other_headers(name):
+            return VersionTrial(verdict=UNKNOWN, outcome="")
         seen = self.observe(cell := self.cells[name])
         older = self._accepted_compiler(name) if seen.status is CellStatus.EXCLUDED else None
         if not older:
@@ -109,6 +128,36 @@ class _ToolkitSearch(VersionSearch):
                 why = f"needs {older.name}, with which the failure was not reproduced"
                 return VersionTrial(verdict=UNKNOWN, outcome=why)
         return replace(trial, outcome=f"{trial.outcome} with {older.name}")
+
+    def trial_of(self, cell: Cell, seen: ExperimentResult) -> VersionTrial:
+        """Judge the result of a cell, unless it was built with another release's headers."""
+        is_valid = self._has_own_headers(self.experiment(cell), seen)
+        return super().trial_of(cell, seen) if is_valid else _NO_ANSWER
+
+    def _has_own_headers(self, experiment: Experiment, seen: ExperimentResult) -> bool:
+        """Return whether a build read only its own release's headers. Record any others."""
+        goals = self.experiment(experiment.cell).goals
+        if headers := self.triage.runner.other_toolkit_headers(experiment, seen, goals):
+            assert seen.toolchain and seen.toolchain.cuda
+            self.other_headers[CUDA + series_of(seen.toolchain.cuda)] = headers
+        return not headers
+
+    def _would_read_other_headers(self, name: str) -> bool:
+        """Return whether so many releases read the same headers that this one would too."""
+        counts = Counter(self.other_headers.values())
+        fixed = (headers for headers, count in counts.items() if count >= _ENOUGH_ALIKE)
+        return any(CUDA + headers.series != name for headers in fixed)
+
+    def record_other_headers(self) -> None:
+        """Record which releases were built with the headers of another."""
+        for headers in dict.fromkeys(self.other_headers.values()):
+            names = ", ".join(n for n in self.names if self.other_headers.get(n) == headers)
+            self.triage.note(
+                self.failure,
+                f"With {names}, the build reads the headers of CUDA {headers.series} in "
+                f"{headers.directory}, so it says nothing about the release. Have the project "
+                "take its include path from find_package(CUDAToolkit).",
+            )
 
     def _is_too_new(self, name: str) -> bool:
         """Return whether the case has to run, and the driver cannot run this release's programs."""

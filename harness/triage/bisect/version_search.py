@@ -7,7 +7,8 @@ from harness.model.findings import BisectedVersions
 from harness.model.matrix import Cell
 from harness.model.results import first_few
 from harness.triage.bisect.search import BAD, GOOD, OTHER, BisectVerdict, narrow
-from harness.triage.experiments.experiment import ExperimentResult
+from harness.triage.confirm import confirm_pass
+from harness.triage.experiments.experiment import Experiment, ExperimentResult
 from harness.triage.failure import TriageContext, TriagedFailure
 
 OUTCOMES = {GOOD: "passes", BAD: "fails", OTHER: "fails in another way"}
@@ -19,7 +20,7 @@ class VersionTrial:
 
     verdict: BisectVerdict
     outcome: str
-    """This follows the version's name in the evidence."""
+    """This follows the version's name in the evidence, which leaves out a version without one."""
     cell: Cell | None = None
 
 
@@ -68,14 +69,31 @@ class VersionSearch:
 
     def observe(self, cell: Cell) -> ExperimentResult:
         """Run the failure's experiment in a cell. For a compile error, build only that object."""
-        failure = self.failure
-        goals = (failure.step.output,) if failure.step and failure.step.source else ()
-        return self.triage.observe(failure, failure.experiment(cell, goals=goals))
+        return self.triage.observe(self.failure, self.experiment(cell))
+
+    def experiment(self, cell: Cell) -> Experiment:
+        """Return the experiment that tries a cell."""
+        step = self.failure.step
+        return self.failure.experiment(cell, goals=(step.output,) if step and step.source else ())
+
+    def is_confirmed(self, name: str) -> bool:
+        """Confirm a version's pass. If that fails, the version no longer counts as good."""
+        trial = self.trials.get(name)
+        cell = trial.cell if trial and trial.cell else self.cells[name]
+        if not self.failure.reproduces:
+            return False
+        verdict = confirm_pass(self.triage, self.failure, self.experiment(cell), name)
+        if verdict is not GOOD:
+            self.known.pop(name, None)
+            outcome = "fails at times" if verdict is BAD else "is not confirmed to pass"
+            self.trials[name] = VersionTrial(verdict=verdict, outcome=outcome, cell=cell)
+        return verdict is GOOD
 
     def trial_of(self, cell: Cell, seen: ExperimentResult) -> VersionTrial:
         """Judge the result of a cell."""
         verdict = self.failure.judge(seen)
         outcome = OUTCOMES.get(verdict, f"is {seen.status}")
+        outcome = self.failure.how_it_passes(seen) if verdict is GOOD else outcome
         return VersionTrial(verdict=verdict, outcome=outcome, cell=cell)
 
     def first_good(self, names: Iterable[str]) -> str | None:
@@ -96,6 +114,8 @@ class VersionSearch:
     def find_start(self, good: str, bad: str, known: BisectedVersions | None = None) -> None:
         """Find and record where the failure begins. The run may have shown that pair already."""
         good, bad = self.narrow(good, bad)
+        if not self.is_confirmed(good):
+            return
         failure, (last_good, first_bad) = self.failure, self.titles(good, bad)
         if failure.untried is None:
             pair = BisectedVersions(last_good=last_good, first_bad=first_bad)
@@ -107,6 +127,8 @@ class VersionSearch:
     def find_end(self, good: str, bad: str) -> None:
         """Find and record the later version in which the failure is gone."""
         good, bad = self.narrow(good, bad)
+        if not self.is_confirmed(good):
+            return
         fixed, broken = self.titles(good, bad)
         where = f"in {fixed}, after {broken}"
         if untried := self.between(bad, good):
@@ -115,8 +137,10 @@ class VersionSearch:
 
     def record_trials(self, others: str) -> None:
         """Record the result of every version that was tried. `others` says what they are."""
+        if not self.failure.reproduces:  # It has proved intermittent, so the passes show nothing.
+            return
         trials = {name: self.trials[name] for name in self.names if name in self.trials}
         good = (each.cell for each in trials.values() if each.verdict is GOOD)
         self.failure.good_versions += filter(None, good)
-        if results := [f"{name} {each.outcome}" for name, each in trials.items()]:
+        if results := [f"{name} {each.outcome}" for name, each in trials.items() if each.outcome]:
             self.triage.note(self.failure, f"Among other {others}, {', '.join(results)}.")

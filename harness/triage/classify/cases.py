@@ -39,7 +39,7 @@ def classify_case_failure(triage: TriageContext, failure: TriagedFailure) -> Non
     if not found and cell.backend_kind == CUDA:
         # The ptxas of a toolkit that passes is the first to try.
         bisect_toolkits(triage, failure)
-        found = examine_device_code(triage, failure)
+        found = failure.reproduces and examine_device_code(triage, failure)
     if not found and failure.isolation and command and not failure.is_intermittent:
         at_0 = BAD if command.level == "-O0" else triage.with_flags(failure, ["-O0"])
         if at_0 is BAD:

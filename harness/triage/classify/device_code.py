@@ -9,6 +9,7 @@ from harness.model.results import counted
 from harness.triage.bisect.assemblers import AssemblerSearch
 from harness.triage.bisect.kernels import bisect_kernels, kernels_that_differ, name_kernels
 from harness.triage.bisect.search import BAD, GOOD, UNKNOWN, BisectVerdict, minimal_subset
+from harness.triage.confirm import confirm_pass
 from harness.triage.experiments import ptx
 from harness.triage.experiments.device_compile import DeviceCompile, PtxasStep
 from harness.triage.experiments.experiment import ObjectSwap, PtxasChoice
@@ -66,6 +67,10 @@ class _PtxasSwap:
         if not (good := release or level):
             self._record_front_end(search)
             return False
+        swap = self._swap(dict.fromkeys(self._names, good))
+        passed = failure.experiment(failure.example, mix=swap)
+        if confirm_pass(triage, failure, passed, f"The build with {good}") is not GOOD:
+            return False
         # If an earlier triage ran the experiments, the PTX has yet to be made.
         if not all(self.compiles[name].first_pass()[1].ok for name in self._names):
             return False
@@ -89,7 +94,7 @@ class _PtxasSwap:
         else:
             self._gather_doubts(name, kernels)
         if name and release:
-            self._check_release(name, release)
+            self._note_relabelling(name, release)
         if self._doubts or not name:
             failure.explanation = f"the result of {subject} depends on how ptxas assembles it"
             self._note(f"A fault in the project is not ruled out: {'; '.join(self._doubts)}.")
@@ -202,11 +207,8 @@ class _PtxasSwap:
         if unset := _UNSET.search(compile.first_pass()[1].output):
             self._doubts.append(f"nvcc warns that {unset[0]}")
 
-    def _check_release(self, name: str, release: PtxasChoice) -> None:
-        """Check that the other release passes every time, and say if it got another label."""
-        failure, swap = self.failure, self._swap(dict.fromkeys(self._names, release))
-        if self.triage.ever_fails(failure, failure.example, range(failure.repeats), mix=swap):
-            self._doubts.append(f"the case does not always pass with {release}")
+    def _note_relabelling(self, name: str, release: PtxasChoice) -> None:
+        """Say so if the other release got the PTX under another version."""
         if version := self.compiles[name].assemble(self._steps(name)[-1], release).relabelled:
             self._note(f"For {release}, only the PTX's .version was lowered, to {version}.")
 

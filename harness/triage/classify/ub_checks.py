@@ -11,6 +11,7 @@ from harness.model.matrix import Cell
 from harness.triage.bisect.search import BAD, GOOD, OTHER
 from harness.triage.classify import ub_flags
 from harness.triage.classify.odr import find_odr_violation
+from harness.triage.confirm import confirm_pass
 from harness.triage.experiments.compile_command import CONSERVATIVE_FLAGS, UNOPTIMISED
 from harness.triage.experiments.experiment import Experiment, ObjectSwap
 from harness.triage.experiments.sanitizers import reports_in
@@ -220,7 +221,11 @@ class UndefinedBehaviourChecks:
         if not (good := next(self.triage.neighbours(self.failure, self.cell), None)):
             return False
         answer = self.triage.ask(self.failure, good, env=(("MALLOC_PERTURB_", "165"),))
-        if answer in (BAD, OTHER):
+        plain = self.failure.experiment(good)
+        if (
+            answer in (BAD, OTHER)
+            and confirm_pass(self.triage, self.failure, plain, good.id) is GOOD
+        ):
             cause = f"{self.failure.file or 'the program'} reads uninitialised heap memory"
             return self._found(_UB, cause, f"{good.id} fails too under MALLOC_PERTURB_: {cause}.")
         return False

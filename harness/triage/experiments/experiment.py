@@ -101,6 +101,8 @@ class Experiment:
     """This numbers the repetitions of an experiment, so that each has its own cache key."""
     rounds: int = field(default=1, repr=False)
     """The cases run this many times, and no failure is rechecked if that is more than once."""
+    confirms: str = field(default="", repr=False)
+    """This is the key of the experiment whose pass is being confirmed, with runs of its own."""
 
     @property
     def at_o0(self) -> bool:
@@ -116,7 +118,7 @@ class Experiment:
 
         It depends on the names of this class and of its fields, so those are a stored format.
         """
-        return digest(repr(self) + f" in {self.rounds} rounds" * (self.rounds > 1))
+        return digest(repr(self) + f" in {self.rounds} rounds" * (self.rounds > 1) + self.confirms)
 
     def __str__(self) -> str:
         parts = [self.cell.id]

@@ -55,6 +55,12 @@ class BuildStepResult(Struct, frozen=True, kw_only=True):
         return messages or [("", normalise(self.text.rpartition("\n")[2] or self.output))]
 
     @property
+    def lists_every_symbol(self) -> bool:
+        """Return whether this is a link that misses symbols, and its output names them all."""
+        is_cut = "too many errors" in self.text or self.text.count("\n") + 2 >= _MOST_LINES
+        return not self.source and "undefined" in self.text and not is_cut
+
+    @property
     def crash(self) -> str | None:
         """Return the message with which the compiler or linker crashed, or None if it did not."""
         if not self.source and not re.search(r"\b(ld|lld|lto1|collect2|nvlink)\b", self.text):

@@ -27,9 +27,11 @@ from harness.triage.experiments.experiment import (
 )
 from harness.triage.experiments.failed_steps import BuildStepResult
 from harness.triage.experiments.pipeline import ExperimentPipeline
+from harness.triage.experiments.toolkit_headers import ToolkitHeaders, other_toolkit_headers
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
+_COMPILED = (CellStatus.BUILD_FAILED, CellStatus.BUILT, CellStatus.PASSED, CellStatus.FAILED)
 
 
 class ExperimentRunner:
@@ -127,6 +129,29 @@ class ExperimentRunner:
             if directory not in self._device_compiles:
                 self._device_compiles[directory] = DeviceCompile(build, command, directory)
             return self._device_compiles[directory]
+
+    def other_toolkit_headers(
+        self, experiment: Experiment, seen: ExperimentResult, goals: tuple[str, ...]
+    ) -> ToolkitHeaders | None:
+        """Return the headers of another release of CUDA that an experiment's build read, if any.
+
+        `seen` is its result. If there are `goals`, only those objects count.
+        """
+        version, failed = seen.toolchain and seen.toolchain.cuda, [s.output for s in seen.jobs]
+        if not version or seen.status not in _COMPILED or experiment.configure_only:
+            return None
+
+        def look() -> list[ToolkitHeaders]:
+            with self._lock(home := self._cell_dir(experiment)):
+                build = self._pipeline.build_tree(home)
+                build = build or self._built(replace(experiment, cases=()))
+                found = other_toolkit_headers(build, version, goals, failed) if build else None
+                return [found] if found else []
+
+        key = digest(["headers", experiment.key, goals])
+        what = f"{experiment.cell.id}: listing its headers"
+        found = self.cache.get_or_compute(key, what, list[ToolkitHeaders], look, lambda _: True)
+        return next(iter(found), None)
 
     def _lock(self, path: Path) -> RLock:
         return self._locks.setdefault(str(path), RLock())
