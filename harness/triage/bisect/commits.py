@@ -117,10 +117,14 @@ class _CommitBisector:
 
     def run(self, good: str, head: str) -> None:
         """Bisect between a good commit and `head`, and record the conclusion."""
-        if self._probe(good) is BAD:
+        # Any later commit that passes makes a build of `good` needless, unless that is in doubt.
+        goods, bad = [good], head
+        is_in_doubt = self._confirms_all or self._toolchain_changes()
+        if not (is_in_doubt and self._probe(good) is BAD):
+            goods, bad = narrow_commits(self._checkout, good, head, self._probe)
+        if not goods[1:] and self._probe(good) is BAD:
             evidence = f"{good[:10]} has the failure too, so no later commit caused it."
             return self._note(evidence + self._toolchain_changes())
-        goods, bad = narrow_commits(self._checkout, good, head, self._probe)
         passes = self._decisive_passes(goods, bad)
         doubtful = next((each for each in passes if self._confirm(each, bad) is not GOOD), None)
         if not doubtful:
