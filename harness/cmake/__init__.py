@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from harness.cmake.analysis.test_projects import needs_installed_parent, separate_test_projects
     from harness.cmake.analysis.variables import default_of_variable
     from harness.cmake.auditing.audit import audit_nested_builds, audit_project
+    from harness.cmake.auditing.cuda_headers import audit_cuda_headers, other_cuda_release
     from harness.cmake.auditing.deviations import AuditDeviation
     from harness.cmake.auditing.standard import LEAVE_STD_OUT
     from harness.cmake.cell_dir import (

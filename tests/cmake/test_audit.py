@@ -60,6 +60,28 @@ def test_a_cuda_cell_without_any_cuda_is_a_mismatch(tmp_path):
     assert "no CUDA source" in result.cell["reason"]
 
 
+@pytest.mark.parametrize(
+    ("generator", "release", "text", "outcome"),
+    [
+        ("Ninja", "13", "#include <cuda_runtime_api.h>", "mismatch"),
+        ("Makefiles", "default", "#include <cuda_runtime_api.h>", "noted"),
+        ("Ninja", "13", "", "built"),
+    ],
+)
+def test_a_cuda_cell_that_reads_the_headers_of_another_release_says_so(
+    tmp_path, matrix_file, generator, release, text, outcome
+):
+    old = write(tmp_path / "old cuda/cuda_runtime_api.h", "#define CUDART_VERSION 11080\n").parent
+    lists = f'find_package(CUDAToolkit)\ninclude_directories("{old}")\nadd_library(a OBJECT a.cpp)'
+    source = project(tmp_path / "source", lists, a=text)
+    axes = "backend = 'cuda-sm90'" + f"\ncuda = '{release}'" * (release != "default")
+    rules = f"[axes]\n{axes}\n[[override]]\ngenerator = '{generator}'"
+    cell = run(tmp_path, matrix_file(rules, source), "--build-only").cell
+    said = " ".join([cell["reason"], *cell["notes"]])
+    assert cell["status"] == ("mismatch" if outcome == "mismatch" else "built")
+    assert (f"the headers of CUDA 11.8 in {old}," in said) is (outcome != "built")
+
+
 @pytest.mark.parametrize("heeded", [True, False])
 def test_settings_without_effect_are_noted(tmp_path, matrix_file, heeded):
     first = "set(seen ${MY_SWITCH})" if heeded else "set(CMAKE_CXX_FLAGS -Wall)"

@@ -11,6 +11,7 @@ from harness.cmake import (
     AFTER_STEPS,
     BuildResult,
     CellBuilder,
+    audit_cuda_headers,
     audit_nested_builds,
     audit_project,
     read_sources,
@@ -74,6 +75,8 @@ def build(run: CellRun) -> CellOutcome:
         if unavailable := unavailable_for(run, result.error, cmake.build_config, "build"):
             return unavailable
         _record_unbuilt(run, result)
+    elif mismatch := first_mismatch(run, audit_cuda_headers):
+        return mismatch
     return first_mismatch(run, audit_nested_builds) or adopt_build(run, _save(run, builder, result))
 
 

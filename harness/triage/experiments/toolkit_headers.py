@@ -6,15 +6,13 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from harness.cmake import headers_by_object
-from harness.model.versions import release
+from harness.cmake import headers_by_object, other_cuda_release
 from harness.triage.experiments.build_tree import ExperimentBuildTree
 from harness.triage.experiments.failed_steps import name_of
 
 _NAMES = ("cuda_runtime_api.h", "cuda.h")
 # This matches the file in a line marker, or a word of a rule for make.
 _HEADER = re.compile(r'^# \d+ "(.+)"|((?:\\ |\S)+)', re.MULTILINE)
-_VERSION = re.compile(r"^#\s*define\s+CUDA(?:RT)?_VERSION\s+(\d+)(\d\d)\d\b", re.MULTILINE)
 
 
 class ToolkitHeaders(Struct, frozen=True):
@@ -35,10 +33,8 @@ def other_toolkit_headers(
         # A copy among the project's own files is part of the project, whatever the toolkit.
         if file.is_relative_to(build.built_cell.top) and ".." not in file.parts:
             continue
-        with suppress(OSError):
-            found = _VERSION.search(file.read_text("latin-1"))
-            if found and (own := (int(found[1]), int(found[2]))) != release(version)[:2]:
-                return ToolkitHeaders(f"{own[0]}.{own[1]}", build.redactor.text(str(file.parent)))
+        if series := other_cuda_release(file, version):
+            return ToolkitHeaders(series, build.redactor.text(str(file.parent)))
     return None
 
 
