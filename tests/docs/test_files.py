@@ -26,7 +26,7 @@ from harness.toolchains.install import lockfile
 from manual import examples
 from support import ROOT, write
 
-CHECKED = {"toml", "json", "jsonl", "ini", "yaml", "sh", "python", "cpp", "cmake"}
+CHECKED = {"toml", "json", "jsonl", "ini", "yaml", "sh", "python", "cpp", "cuda", "cmake"}
 
 
 def toml_examples(kind):
@@ -86,6 +86,11 @@ def test_json_has_the_fields_of_a_real_record(example):
     assert document.pop("format") == FORMAT
     records = (Run, TriageResult, ComparisonOutput, RunChanges, DoctorReport, ArchiveManifest)
     assert min((complaints(document, record) for record in records), key=len) == []
+
+
+def test_device_code_is_quoted_from_a_project_that_the_tests_build():
+    built = "".join(file.read_text("utf-8") for file in ROOT.glob("tests/fixtures/*/*.cu"))
+    assert [str(each) for each in examples("cuda") if each.text not in built] == []
 
 
 def test_journals_are_read_as_runs(tmp_path):

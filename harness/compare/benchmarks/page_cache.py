@@ -5,6 +5,7 @@ it for as long as the page cache keeps it in place, and no number of rounds woul
 """
 
 import os
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ _LARGEST_BYTES = 2**27
 
 def drop_cached_pages(files: Iterable[Path]) -> None:
     """Ask the system to forget its copy of each file, if it has a way to."""
-    if hasattr(os, "posix_fadvise"):
+    if sys.platform == "linux":
         for file in files:
             with suppress(OSError), file.open("rb") as opened:
                 if file.stat().st_size <= _LARGEST_BYTES:
