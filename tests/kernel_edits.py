@@ -37,6 +37,12 @@ __constant__ float first[8] = {1};
 __constant__ float weights[8] = {1, 2, 3, 4};
 __constant__ float offsets[16] = {5, 6, 7, 8};
 __constant__ float factor = 1.5f;
+__constant__ float gain[256] = {9};
+__constant__ int score[26] = {1, 3, 3, 2};
+__constant__ char kinds[26] = {4, 4, 6};
+__device__ float fetched[4] = {8, 6, 4, 2};
+__device__ int cleared[4];
+__device__ int replaced[2] = {41, 42};
 __device__ int primes[4] = {2, 3, 5, 7};
 __device__ int hits;
 __device__ int misses;
@@ -81,7 +87,23 @@ __global__ void local_array(int* p, int n) {
   for (int i = 0; i < n; i++) a[p[i]] = i;
   p[0] = a[n];
 }
+__global__ void amplifies(float* p) { p[0] = gain[threadIdx.x]; }
+__global__ void scores(const char* s, int* p) { p[0] = score[s[threadIdx.x] - 'a']; }
+__global__ void reads_score(int* p) { p[0] = score[threadIdx.x]; }
+__global__ void sorts(const char* s, int* p) { p[0] = kinds[s[threadIdx.x] - 'a']; }
+__global__ void reads_kinds(int* p) { p[0] = kinds[threadIdx.x]; }
+__global__ void labels(int n) { printf("in.h = %d\n", n); }
+__global__ void negates(int* p) { if (p[0]) p[1] = -__LINE__; }
+__device__ inline void note(int* p, int line = __builtin_LINE()) { p[1] = line; }
+__global__ void defaults(int* p) { note(p); }
+#include "parts.def"
+void fetch(void** to) {
+  cudaGetSymbolAddress(to, fetched);
+  cudaGetSymbolAddress(to + 1, cleared);
+  cudaGetSymbolAddress(to + 2, replaced);
+}
 void launch(float* p, int* q) {
+  included<<<1, 1>>>(q);
   hidden<<<1, 1>>>(p);
   twin<<<1, 1>>>(q);
   fill<<<1, 1>>>(q);
@@ -96,8 +118,15 @@ __global__ void wanders(float* p) { p[3] = p[4] - 8; }
 void launch_more(int* q) { twin<<<1, 1>>>(q); fill<<<1, 1>>>(q); }
 """
 
-SOURCES = {"include/common.cuh": _HEADER, "main.cu": _MAIN, "second.cu": _SECOND}
-KERNELS = 29
+_PARTS = "template <class T> __global__ void included(T* p) { p[0] = __LINE__; }\n"
+
+SOURCES = {
+    "include/common.cuh": _HEADER,
+    "include/parts.def": _PARTS,
+    "main.cu": _MAIN,
+    "second.cu": _SECOND,
+}
+KERNELS = 38
 """This counts the names of the project's kernels."""
 
 
@@ -154,6 +183,19 @@ PLANTED = {
     ("void fill<float>(float*)", "added"): _edit("  hidden<<<", "  fill<<<1, 1>>>(p); hidden<<<"),
 }
 
+HIDDEN = {
+    ("scores(char const*, int*)", "changed"): _edit("{1, 3, 3, 2}", "{1, 3, 3, 5}"),
+    ("reads_score(int*)", "changed"): _edit(),
+    ("sorts(char const*, int*)", "changed"): _edit("{4, 4, 6}", "{4, 4, 7}"),
+    ("reads_kinds(int*)", "changed"): _edit(),
+    ("labels(int)", "changed"): _edit("in.h =", "out.h ="),
+    ("fetched", "changed"): _edit("{8, 6, 4, 2}", "{8, 6, 4, 3}"),
+    ("cleared", "changed"): _edit("int cleared[4]", "int cleared[4] = {1}"),
+    ("replaced", "removed"): _edit("replaced", "successor"),
+    ("successor", "added"): _edit("{41, 42}", "{41, 43}"),
+}
+"""These changes are easy to miss. An edit of a table shows in both kernels that read it."""
+
 _WANDERS = _line("__global__ void wanders", _SECOND)
 _FIRST_LAMBDA = "apply<<<1, 1>>>(p, [] __device__(float x) { return x + 17"
 _SECOND_LAMBDA = "apply<<<1, 1>>>(p, [] __device__(float x) { return x * 19"
@@ -196,6 +238,13 @@ NEUTRAL = {
     ),
 }
 """Each applies after those before it."""
+HARMLESS = (
+    _edit(_PARTS, f"// A licence.\n{_PARTS}"),
+    _edit("__constant__ int score", "__constant__ float unused[8] = {3};\n__constant__ int score"),
+    _edit("__constant__ char kinds", "__constant__ char spare[40];\n__constant__ char kinds"),
+    _edit("fetched", "taken"),
+)
+"""These edits are easy to take for changes."""
 
 
 def write_project(directory, edits=(), *, links=False):

@@ -13,8 +13,14 @@ if TYPE_CHECKING:
     from harness.kernels.names import readable_names
     from harness.kernels.programs import CudaProgram, CudaPrograms
     from harness.kernels.resources import BuildKernels, kernel_resources
-    from harness.kernels.sass.disassembly import describe_schedule, disassemble
-    from harness.kernels.sass.listing import REFERENCE, KernelListing, ListingWriter, plain_name
-    from harness.kernels.sass.strings import SOURCE_SUFFIXES, without_paths
+    from harness.kernels.sass.disassembly import SassFunction, describe_schedule, disassemble
+    from harness.kernels.sass.listing import (
+        REFERENCE,
+        KernelListing,
+        ListingWriter,
+        SourceFacts,
+        plain_name,
+    )
+    from harness.kernels.sass.strings import SOURCE_SUFFIXES, is_full_path, without_paths
 else:
     __getattr__ = lazy_exports(__file__)

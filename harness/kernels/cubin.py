@@ -25,6 +25,7 @@ _LAUNCH_LIMITS = {
     0x3D: "cluster size",
     0x3F: "max cluster rank",
 }
+_DATA_SECTIONS = (".nv.constant3", ".nv.global", ".nv.global.init")
 _SPILL = 1
 _FIRST_TO_MARK_SPILLS = 126
 _SPECIFIC_TARGET = 0x09
@@ -81,6 +82,17 @@ class Cubin:
                 for s in public
                 if not is_kernel(s)
             ]
+
+    def others(self) -> list[CubinKernel]:
+        """List the variables, and the device functions that are not a part of one kernel."""
+        with parsing():
+            kernels = {s.section for s in self.functions.values() if is_kernel(s)}
+            found = [
+                self._resources(s) for s in self.functions.values() if s.section not in kernels
+            ]
+            data = {at for at, s in enumerate(self.elf.sections) if s.name in _DATA_SECTIONS}
+            variables = (s for s in self.elf.symbols if s.section in data and s.size)
+            return found + [CubinKernel(s.name, None, None, 0) for s in variables]
 
     def code_of(self, section: int) -> bytes:
         return self.elf.content(self.elf.sections[section])

@@ -4,6 +4,7 @@ import mmap
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -22,6 +23,9 @@ _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _LINKED, _RELOCATABLE = ".nv_fatbin", "__nv_relfatbin"
 _MODULE = re.compile(rb"__cudaRegisterLinkedBinary_(\w+)")
 _PTX_TARGET = re.compile(rb"^\s*\.target\s+(?:sm|compute)_(\d+[af]?)", re.MULTILINE)
+_ARCHIVE, _WINDOWS_PROGRAM = b"!<arch>\n", b"MZ"
+_MEMBER = struct.Struct("48x10s2x")
+_OBJECT_FILE = 1
 _BITCODE = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _LEFT_TO_THE_LINKER = (b".gnu.lto_", b".llvm.offloading")
 
@@ -76,8 +80,22 @@ def read_device_file(path: Path) -> DeviceFile:
     return found
 
 
-def _read(data: mmap.mmap) -> DeviceFile:
+def has_machine_code(path: Path) -> bool:
+    """Say whether a file of any name is a cubin or a fatbin, or a binary with a fatbin in it."""
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(20)
+        if head.startswith(ELF_MAGIC) and int.from_bytes(head[18:], "little") == CUDA_MACHINE:
+            return True
+        if head.startswith((ELF_MAGIC, _ARCHIVE, _WINDOWS_PROGRAM, _MAGIC)):
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                return data.find(_MAGIC) >= 0
+    return False
+
+
+def _read(data: bytes | mmap.mmap) -> DeviceFile:
     head = data[:64]
+    if head.startswith(_ARCHIVE):
+        return _read_archive(data)
     if head.startswith(ELF_MAGIC):
         return _read_elf(data)
     if head.startswith(_BITCODE):
@@ -89,11 +107,29 @@ def _read(data: mmap.mmap) -> DeviceFile:
     return DeviceFile()
 
 
-def _read_elf(data: mmap.mmap) -> DeviceFile:
+def _read_archive(data: bytes | mmap.mmap) -> DeviceFile:
+    members, start = [], len(_ARCHIVE)
+    while start < len(data):
+        size = _MEMBER.unpack_from(data, start)[0].strip()
+        if not size.isdigit() or (end := start + _MEMBER.size + int(size)) > len(data):
+            raise UnreadableCode("it is damaged")
+        members.append(_read(data[start + _MEMBER.size : end]))
+        start = end + end % 2
+    return DeviceFile(
+        tuple(image for member in members for image in member.images),
+        awaits=frozenset(module for member in members for module in member.awaits),
+        links=frozenset(module for member in members for module in member.links),
+    )
+
+
+def _read_elf(data: bytes | mmap.mmap) -> DeviceFile:
     elf = ElfFile(data)
     if elf.machine == CUDA_MACHINE:
         return DeviceFile((DeviceImage(ImageKind.CUBIN, data[:]),))
     present = [name for name in (_LINKED, _RELOCATABLE) if name.encode() in elf.section_names]
+    if elf.type != _OBJECT_FILE:
+        # A program keeps the relocatable code that went into its device link.
+        present = present[:1]
     if not (sections := [s for s in elf.sections if s.name in present] if present else []):
         return DeviceFile(is_opaque=any(n in elf.section_names for n in _LEFT_TO_THE_LINKER))
     contents = [elf.content(section) for section in sections if section.size]

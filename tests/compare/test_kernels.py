@@ -1,13 +1,16 @@
 """`harness compare` names each kernel whose machine code has changed, and no other."""
 
 import json
+import shutil
+import subprocess
 from contextlib import closing
 
 import pytest
 
 from clusters import Cluster, Started
-from kernel_edits import KERNELS, NEUTRAL, PLANTED, write_project
-from support import commit, harness, run
+from kernel_edits import HARMLESS, HIDDEN, KERNELS, NEUTRAL, PLANTED, ptx, write_project
+from quick import bare_project
+from support import commit, harness, run, write
 
 SM90 = "--backend", "cuda-sm90"
 
@@ -30,13 +33,13 @@ def test_twenty_changes_are_each_named_and_twenty_neutral_edits_are_not(tmp_path
     nightly = "--source", source, *SM90, "--build-only", "--history", tmp_path / "history"
     before = run(tmp_path, *nightly)
 
-    write_project(source, NEUTRAL.values())
+    write_project(source, [*NEUTRAL.values(), *HARMLESS])
     code, pair = compare(tmp_path, *SM90, "--fail-on-regression")
     assert (code, named(pair), pair["kernels_compared"]) == (0, [], KERNELS)
 
-    write_project(source, PLANTED.values())
+    write_project(source, (PLANTED | HIDDEN).values())
     code, pair = compare(tmp_path, *SM90, "--fail-on-regression")
-    assert (code, named(pair)) == (1, sorted(PLANTED))
+    assert (code, named(pair)) == (1, sorted(PLANTED | HIDDEN))
     kernels = {kernel["name"].partition("(")[0]: kernel for kernel in pair["kernels"]}
     spills, shared = kernels["spills"], kernels["shares"]["shared_bytes"]
     assert spills["spill_bytes"][0] == 0 < spills["spill_bytes"][1]
@@ -58,6 +61,34 @@ def test_twenty_changes_are_each_named_and_twenty_neutral_edits_are_not(tmp_path
     unchanged = run(tmp_path / "elsewhere", *nightly)
     assert unchanged.cell["kernels"] == after.cell["kernels"]
     assert unchanged.json["changes"]["new_spills"] == []
+
+
+PLUGIN = """__device__ float leaky(float x) { return x > 0 ? x : x * 0.%d5f; }
+__device__ float (*chosen)(float) = leaky;
+__global__ void apply(float* p, float (*f)(float)) { p[0] = f(p[1]); }
+__global__ void plug(float* p) { p[0] += 1%d; }
+"""
+CUSTOM_COMMANDS = """
+    set(VENDOR "%s" CACHE FILEPATH "")
+    add_custom_target(plug ALL
+        COMMAND nvcc -arch=sm_90 -rdc=true -shared -Xcompiler -fPIC --cudart=none
+                ${CMAKE_SOURCE_DIR}/plug.cu -o libplug.so.1
+        COMMAND ${CMAKE_COMMAND} -E copy ${VENDOR} .)
+"""
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc on PATH")
+def test_a_custom_commands_library_is_read_with_what_only_a_pointer_reaches(tmp_path):
+    theirs, vendor = write(tmp_path / "k.ptx", ptx("")), tmp_path / "libvendor.so"
+    subprocess.run(["ptxas", "-arch=sm_90", theirs, "-o", vendor], check=True)
+    source = bare_project(tmp_path / "source", CUSTOM_COMMANDS % vendor.as_posix())
+    write(source / "plug.cu", PLUGIN % (2, 2))
+    commit(source)
+    write(source / "plug.cu", PLUGIN % (7, 7))
+    _, pair = compare(tmp_path)
+    assert named(pair) == [(name, "changed") for name in ("chosen", "leaky(float)", "plug(float*)")]
+    assert {kernel["file"] for kernel in pair["kernels"]} == {"libplug.so.1"}
+    assert pair["kernels_compared"] == 2
 
 
 @pytest.mark.slow
@@ -101,9 +132,9 @@ WAYS = {
 def test_the_same_holds_however_the_code_is_compiled(tmp_path, way):
     commit(write_project(source := tmp_path / "source", links=True))
     architectures = 1 + WAYS[way][1].count("+")
-    write_project(source, PLANTED.values(), links=True)
-    assert named(compare(tmp_path, *WAYS[way])[1]) == sorted([*PLANTED] * architectures)
-    write_project(source, NEUTRAL.values(), links=True)
+    write_project(source, (PLANTED | HIDDEN).values(), links=True)
+    assert named(compare(tmp_path, *WAYS[way])[1]) == sorted([*PLANTED, *HIDDEN] * architectures)
+    write_project(source, [*NEUTRAL.values(), *HARMLESS], links=True)
     assert named(compare(tmp_path, *WAYS[way])[1]) == []
 
 

@@ -10,7 +10,7 @@ import pytest
 from harness.kernels import spills
 from harness.kernels.cubin import Cubin
 from harness.kernels.errors import UnreadableCode
-from harness.kernels.fatbin import ImageKind, read_device_file
+from harness.kernels.fatbin import ImageKind, has_machine_code, read_device_file
 from kernel_edits import keeping_alive, ptx
 from support import write
 
@@ -53,6 +53,16 @@ def test_spills_without_the_marks_of_ptxas_are_exact_or_unknown(tmp_path, name):
     content, _, spilled = assemble(tmp_path, BODIES[name])
     code = (cubin := Cubin(content)).code_of(cubin.functions["k"].section)
     assert spills.infer_spill_bytes(code, 90) == (None if name == "both" else spilled)
+
+
+@pytest.mark.skipif(not shutil.which("ar"), reason="needs ar on PATH")
+def test_the_members_of_an_archive_are_read(tmp_path):
+    content, *_ = assemble(tmp_path, "")
+    write(tmp_path / "odd.txt", "odd")
+    subprocess.run(["ar", "rc", "k.a", "odd.txt", "k.cubin"], cwd=tmp_path, check=True)
+    assert [image.content for image in read_device_file(tmp_path / "k.a").images] == [content]
+    assert has_machine_code(tmp_path / "k.cubin")
+    assert not has_machine_code(tmp_path / "odd.txt")
 
 
 def test_damage_raises_only_the_error_for_it(tmp_path):

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from harness.compare.kernels.diff import unified_diff
-from harness.compare.kernels.line_numbers import differ_only_in_lines
+from harness.compare.kernels.line_numbers import LineEvidence
 from harness.compare.kernels.matching import differing_pairs
 from harness.compare.kernels.modules import DeviceModule
 from harness.compare.kernels.reading import SideKernel, SideKernels, unreadable_message
 from harness.compare.kernels.source_dumps import changed_sources
+from harness.compare.kernels.unreached import differing_unreached, unequal_modules
 from harness.kernels import (
     REFERENCE,
     CudaProgram,
@@ -51,6 +52,7 @@ class _KernelComparer:
         self._old, self._new = old, new
         self._listings: dict[DeviceModule, Mapping[str, KernelListing]] = {}
         self._errors = [*old.errors, *new.errors]
+        self._moved_lines = LineEvidence(old.sources, new.sources)
         self._only_lines: set[str] = set()
         self._names: dict[str, str] = {}
 
@@ -61,6 +63,7 @@ class _KernelComparer:
         self._disassemble(unequal)
         readable = [p for p in unequal if all(k.module in self._listings for k in p[0] + p[1])]
         differing = [each for pair in readable for each in differing_pairs(*pair, self._is_same)]
+        differing += differing_unreached(self._old, self._new, self._listings, self._is_same)
         symbols = (s for pair in differing for k in pair if k for s in self._listing(k).symbols)
         self._names = readable_names(symbols, self._new.env)
         changes = [self._change(*pair) for pair in differing]
@@ -74,12 +77,13 @@ class _KernelComparer:
         )
 
     def _disassemble(self, pairs: Sequence[tuple[list[SideKernel], list[SideKernel]]]) -> None:
-        """Write the listings of the modules that hold these kernels."""
+        """Write the listings of the modules that hold these kernels, or other code that differs."""
         sides, context = (self._old, self._new), self._new.context
         # Releases may print one instruction differently, so the newer program reads both sides.
         programs = {s.disassembler for s in sides if isinstance(s.disassembler, CudaProgram)}
         disassemblers = sorted(programs, reverse=True)
         modules = {k.module: s for p in pairs for s, ks in zip(sides, p, strict=True) for k in ks}
+        modules |= unequal_modules(*sides)
 
         def read(module: DeviceModule) -> str | None:
             side = modules[module]
@@ -87,7 +91,9 @@ class _KernelComparer:
                 if not disassemblers:
                     raise UnreadableCode(side.disassembler)
                 with context.jobserver.hold():
-                    listings = module.listings(disassemblers, side.roots, context.stop)
+                    listings = module.listings(
+                        disassemblers, side.roots, side.sources, context.stop
+                    )
             except UnreadableCode as error:
                 return unreadable_message(module.file, side.name, str(error))
             self._listings[module] = listings
@@ -112,7 +118,7 @@ class _KernelComparer:
                 return False
         if ours.text == theirs.text:
             return True
-        if differ_only_in_lines(ours.text, theirs.text, self._old.sources, self._new.sources):
+        if self._moved_lines.explains(ours.text, theirs.text, old.name, new.name):
             self._only_lines.add(new.name)
             return True
         return False
@@ -147,7 +153,7 @@ class _KernelComparer:
         before, after = self._lines(old), self._lines(new)
         if _changed_tables(ours, theirs):
             for lines, listing in ((before, ours), (after, theirs)):
-                tables = sorted(listing.may_read.items())
+                tables = sorted(pair for pair in listing.may_read.items() if pair[1])
                 lines += (f".may read {name}, with the digest {each}" for name, each in tables)
         if before == after:
             before, after = _with_schedule(before, ours), _with_schedule(after, theirs)
@@ -165,7 +171,7 @@ class _KernelComparer:
     def _notes(self, changes: Sequence[KernelChange]) -> Iterable[str]:
         if names := sorted(self._only_lines):
             yield f"Only the values of __LINE__ differ in {_few(names)}, which is no change."
-        changed = (c for c in changes if c.change is ChangeKind.CHANGED and c.instructions[0])
+        changed = (c for c in changes if c.change is ChangeKind.CHANGED and c.registers[0])
         if names := sorted({change.name for change in changed if None in change.spill_bytes}):
             yield (
                 f"The spills of {_few(names)} are not known. Before CUDA 12.6, a cubin does not "
@@ -197,9 +203,13 @@ def _is_numbered(symbol: str) -> bool:
 
 def _changed_tables(old: KernelListing, new: KernelListing) -> bool:
     """Say whether a table that the kernel may read has another content. A further one is none."""
-    ours, theirs = {*old.may_read.values()}, {*new.may_read.values()}
-    is_edited = any(new.may_read.get(name, each) != each for name, each in old.may_read.items())
-    return is_edited or bool(ours - theirs and theirs - ours)
+    before, after = {**old.tables, **old.may_read}, {**new.tables, **new.may_read}
+    names = {*old.may_read, *new.may_read}
+    if any(before[name] != after[name] for name in names & before.keys() & after.keys()):
+        return True
+    gone = {old.may_read[name] for name in old.may_read.keys() - after.keys()} - {""}
+    come = {new.may_read[name] for name in new.may_read.keys() - before.keys()} - {""}
+    return bool(gone - come and come - gone)
 
 
 def _with_schedule(lines: Sequence[str], listing: KernelListing) -> list[str]:

@@ -1,97 +1,106 @@
 """Decides whether two listings differ only in the values of `__LINE__`.
 
-In machine code a line number is a constant like any other, so the evidence is in the sources: a
-use of `__LINE__` has moved from the old value to the new one, and no such literal was edited.
+In machine code a line number is a constant like any other, so the evidence is in the sources. The
+kernel's own code is the same on both sides, and a use of `__LINE__` in it has moved from the old
+value to the new one.
 """
 
 import re
-import zlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
+from itertools import product
 
-from harness.cmake import SourceSnapshot
-from harness.compare.kernels.source_dumps import without_comments
-from harness.kernels import SOURCE_SUFFIXES
+from harness.compare.kernels.definitions import WORD, Definition
+from harness.compare.kernels.source_texts import SourceTexts
 
-_HOST_ONLY = (".c", ".cc", ".cpp", ".cxx")
-_DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:\\\r?\n|.)*)", re.MULTILINE)
-_WORD = re.compile(r"[A-Za-z_]\w*")
-_LITERAL = re.compile(r"(?<![\w.])(0[xX][0-9a-fA-F]{1,8}|\d{1,9})[uUlL]*(?![\w.])")
 _BRACKET = re.compile(r"[()]")
 # Offsets in brackets, labels and references to symbols are no line numbers.
-_NUMBER = re.compile(r"(?<![\w.\0+\[-])(0x[0-9a-f]+(?![\w\]])|(?<= )\d+(?=[^\"]*\"))")
+_NUMBER = re.compile(r"(?<![\w.\0+\[-])(-?0x[0-9a-f]+(?![\w\]])|(?<= )\d+(?=[^\"]*\"))")
+_CALLERS_LINE = re.compile(r"=[\s\w:]*(?:__builtin_LINE|source_location\s*::\s*current)\b")
 _LONGEST_CALL = 4000
+_WORD_SIZE = 2**32
 
 
-class SourceTexts:
-    """The sources of one side that device code may come from. They are parsed only on demand."""
+class LineEvidence:
+    """What the sources of two sides say about the line numbers in their kernels."""
 
-    def __init__(self, contents: Iterable[bytes] = ()) -> None:
-        self._packed = [zlib.compress(content, 1) for content in contents]
+    def __init__(self, before: SourceTexts, after: SourceTexts) -> None:
+        self._before, self._after = _LineUses(before), _LineUses(after)
 
-    @classmethod
-    def read(cls, snapshot: SourceSnapshot) -> "SourceTexts":
-        return cls(_contents(snapshot))
+    def explains(self, old: str, new: str, old_name: str, new_name: str) -> bool:
+        """Say whether every difference between a kernel's two listings is a line that has moved."""
+        ours, theirs = _NUMBER.split(old), _NUMBER.split(new)
+        if ours[::2] != theirs[::2]:
+            return False
+        pairs = {_values(a, b) for a, b in zip(ours[1::2], theirs[1::2], strict=True) if a != b}
+        if not all(a in self._before.lines and b in self._after.lines for a, b in pairs):
+            return False
+        before, after = self._before.of_kernel(old_name), self._after.of_kernel(new_name)
+        if before.keys() != after.keys():
+            return False
+        copies = (pair for code in before for pair in product(before[code], after[code]))
+        return pairs <= {move for a, b in copies for move in zip(a, b, strict=False)}
 
-    @cached_property
-    def literals(self) -> Counter[int]:
-        """Count how often each integer is written in the code."""
-        words = (word.lower() for code in self._code for word in _LITERAL.findall(code))
-        return Counter(int(word, 16 if word.startswith("0x") else 10) for word in words)
 
-    @cached_property
-    def uses(self) -> dict[int, set[str]]:
-        """Map each line at which `__LINE__` may be expanded to the code there, without spaces."""
-        pattern = re.compile(rf"\b(?:{'|'.join(self._macros())})\b\s*(\()?")
-        uses: defaultdict[int, set[str]] = defaultdict(set)
-        for code in self._code:
-            line, counted = 1, 0
-            for found in pattern.finditer(code):
-                line, counted = line + code.count("\n", counted, found.start()), found.start()
-                end = _end_of_call(code, found.end()) if found[1] else found.start()
-                whole = code[code.rfind("\n", 0, counted) + 1 : code.find("\n", end)]
-                # Compilers differ in which end of a call that spans lines gives the number.
-                for number in (line, line + code.count("\n", counted, end)):
-                    uses[number].add("".join(whole.split()))
-        return dict(uses)
+class _LineUses:
+    """The places in one side's sources at which the compiler takes the number of the line."""
+
+    def __init__(self, sources: SourceTexts) -> None:
+        self._sources = sources
 
     @cached_property
-    def _code(self) -> list[str]:
-        texts = (zlib.decompress(each).decode(errors="replace") for each in self._packed)
-        return [without_comments(text) + "\n" for text in texts]
+    def lines(self) -> set[int]:
+        return {line for lines in self._uses.values() for line in lines}
 
-    def _macros(self) -> set[str]:
-        """Return `__LINE__`, and the macros that expand to it."""
-        definitions = (each for code in self._code for each in _DEFINE.findall(code))
-        bodies = [(name, {*_WORD.findall(body)}) for name, body in definitions]
-        macros = {"__LINE__", "__builtin_LINE"}
-        while more := {name for name, words in bodies if words & macros} - macros:
-            macros |= more
-        return macros
+    def of_kernel(self, name: str) -> dict[str, list[list[int]]]:
+        """Map each definition that a kernel reaches, without spaces, to the uses in each copy."""
+        found: defaultdict[str, list[list[int]]] = defaultdict(list)
+        for definition in self._sources.reached_from(name):
+            found["".join(definition.code.split())].append(self._uses.get(definition, []))
+        return found
 
-
-def differ_only_in_lines(old: str, new: str, before: SourceTexts, after: SourceTexts) -> bool:
-    """Say whether every difference between two listings is a line number that has moved."""
-    ours, theirs = _NUMBER.split(old), _NUMBER.split(new)
-    if ours[::2] != theirs[::2]:
-        return False
-    pairs = {(a, b) for a, b in zip(ours[1::2], theirs[1::2], strict=True) if a != b}
-    return all(_has_moved(_value(a), _value(b), before, after) for a, b in pairs)
+    @cached_property
+    def _uses(self) -> dict[Definition, list[int]]:
+        definitions = self._sources.definitions
+        pattern = re.compile(rf"\b(?:{'|'.join(_line_takers(definitions))})\b\s*(\()?")
+        return {each: [*_lines(each, pattern)] for each in definitions if not each.is_macro}
 
 
-def _value(number: str) -> int:
-    return int(number, 16 if number.startswith("0x") else 10)
+def _line_takers(definitions: Iterable[Definition]) -> set[str]:
+    """Return `__LINE__`, the functions whose default argument is a line, and macros for either."""
+    names, macros = {"__LINE__", "__builtin_LINE", "source_location"}, []
+    for each in definitions:
+        names.update(_functions_given_a_line(each.code))
+        if each.is_macro:
+            macros.append((each.names, {*WORD.findall(each.code)}))
+    while more := {name for own, words in macros if words & names for name in own} - names:
+        names |= more
+    return names
 
 
-def _has_moved(old: int, new: int, before: SourceTexts, after: SourceTexts) -> bool:
-    was_at_old, is_at_new = before.uses.get(old, set()), after.uses.get(new, set())
-    has_left = was_at_old - after.uses.get(old, set()) or is_at_new - before.uses.get(new, set())
-    was_edited = (
-        before.literals[old] > after.literals[old] or after.literals[new] > before.literals[new]
-    )
-    return bool(was_at_old & is_at_new and has_left) and not was_edited
+def _functions_given_a_line(code: str) -> Iterator[str]:
+    for default in _CALLERS_LINE.finditer(code):
+        head, depth = code[max(0, default.start() - _LONGEST_CALL) : default.start()], 1
+        for bracket in reversed([*_BRACKET.finditer(head)]):
+            if not (depth := depth + (1 if bracket[0] == ")" else -1)):
+                yield from WORD.findall(head[: bracket.start()])[-1:]
+                break
+
+
+def _lines(definition: Definition, uses: re.Pattern[str]) -> Iterator[int]:
+    code, line, counted = definition.code, definition.line, 0
+    for found in uses.finditer(code):
+        line, counted = line + code.count("\n", counted, found.start()), found.start()
+        end = _end_of_call(code, found.end()) if found[1] else counted
+        # Compilers differ in which end of a call that spans lines gives the number.
+        yield from (line, line + code.count("\n", counted, end))
+
+
+def _values(old: str, new: str) -> tuple[int, int]:
+    """Return the values of two constants, without their signs if both are negative."""
+    a, b = (int(each, 16 if "0x" in each else 10) % _WORD_SIZE for each in (old, new))
+    return (_WORD_SIZE - a, _WORD_SIZE - b) if min(a, b) >= _WORD_SIZE // 2 else (a, b)
 
 
 def _end_of_call(code: str, start: int) -> int:
@@ -100,12 +109,3 @@ def _end_of_call(code: str, start: int) -> int:
         if not (depth := depth + (1 if bracket[0] == "(" else -1)):
             return bracket.start()
     return start
-
-
-def _contents(snapshot: SourceSnapshot) -> Iterator[bytes]:
-    for name, entry in snapshot.entries.items():
-        if entry.is_file and name.endswith(SOURCE_SUFFIXES):
-            with suppress(OSError):
-                content = snapshot.taken_from.get(name, snapshot.top / name).read_bytes()
-                if not name.endswith(_HOST_ONLY) or re.search(rb"__(global|device)__", content):
-                    yield content

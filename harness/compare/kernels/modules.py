@@ -15,6 +15,8 @@ from harness.kernels import (
     ImageKind,
     KernelListing,
     ListingWriter,
+    SassFunction,
+    SourceFacts,
     UnreadableCode,
     disassemble,
     plain_name,
@@ -32,6 +34,8 @@ class DeviceModule:
     kernels: tuple[CubinKernel, ...]
     exports: tuple[CubinKernel, ...]
     """If no device link took the module, other modules may use these functions and variables."""
+    others: tuple[CubinKernel, ...]
+    """These are its variables and separate functions, unless a device link took them."""
     imports: frozenset[str] = field(repr=False)
     symbols: frozenset[str] = field(repr=False)
     """These are the portable names of all of its symbols."""
@@ -39,19 +43,31 @@ class DeviceModule:
     is_from_ptx: bool
 
     def listings(
-        self, disassemblers: Sequence[CudaProgram], roots: Sequence[str], stop: Event
+        self,
+        disassemblers: Sequence[CudaProgram],
+        roots: Sequence[str],
+        sources: SourceFacts,
+        stop: Event,
     ) -> Mapping[str, KernelListing]:
         """Return each kernel's listing by its symbol, from the first program that can read it."""
-        cubin, errors = Cubin(zlib.decompress(self.packed)), []
-        for nvdisasm in disassemblers:
-            try:
-                functions = disassemble(cubin, nvdisasm, stop)
-            except UnreadableCode as error:
-                errors.append(error)
-            else:
-                writer = ListingWriter(cubin, functions, roots)
-                return writer.listings([kernel.symbol for kernel in self.kernels + self.exports])
-        raise errors[0]
+        cubin = Cubin(zlib.decompress(self.packed))
+        functions = _disassemble(cubin, disassemblers, stop) if cubin.functions else {}
+        return ListingWriter(cubin, functions, roots, sources).listings(
+            [kernel.symbol for kernel in self.kernels + self.exports],
+            [other.symbol for other in self.others],
+        )
+
+
+def _disassemble(
+    cubin: Cubin, disassemblers: Sequence[CudaProgram], stop: Event
+) -> dict[str, SassFunction]:
+    errors = []
+    for nvdisasm in disassemblers:
+        try:
+            return disassemble(cubin, nvdisasm, stop)
+        except UnreadableCode as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def read_module(
@@ -68,6 +84,7 @@ def read_module(
         digest=hashlib.sha256(content).digest(),
         kernels=kernels,
         exports=tuple(cubin.exports()) if cubin.is_relocatable and not was_linked else (),
+        others=() if was_linked else tuple(cubin.others()),
         imports=frozenset(symbol.name for symbol in cubin.elf.symbols if not symbol.section),
         symbols=frozenset(plain_name(symbol.name) for symbol in cubin.elf.symbols),
         packed=zlib.compress(content, 1),

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from harness.cmake import BUILT
 from harness.compare.kernels.dumps import write_dumps
-from harness.compare.kernels.line_numbers import SourceTexts
 from harness.compare.kernels.modules import DeviceModule, read_module
 from harness.compare.kernels.source_dumps import source_lines
+from harness.compare.kernels.source_texts import SourceTexts
 from harness.compare.side import BuiltSide
 from harness.kernels import (
     SOURCE_SUFFIXES,
@@ -47,6 +47,8 @@ class SideKernels:
     """The paths of the side's sources begin with one of these directories."""
     env: Mapping[str, str]
     kernels: list[SideKernel] = field(default_factory=list)
+    modules: list[DeviceModule] = field(default_factory=list)
+    """These have device functions or variables, with or without kernels."""
     texts: dict[str, list[str]] = field(default_factory=dict)
     """These are the lines of each dump of CUDA source, by its path."""
     sources: SourceTexts = field(default_factory=SourceTexts)
@@ -138,7 +140,7 @@ class _SideReader:
     def finish(self) -> SideKernels:
         """Add what a comparison of the kernels will need, and return them."""
         found = self.found
-        if found.kernels:
+        if found.kernels or found.modules:
             found.sources = SourceTexts.read(self._run.workspace.sources.snapshot)
             try:
                 found.disassembler = self._programs.find("nvdisasm")
@@ -165,6 +167,7 @@ class _SideReader:
         modules = [each for each in results if isinstance(each, DeviceModule)]
         for name, why in dict(each for each in results if isinstance(each, tuple)).items():
             self._unreadable(name, why)
+        self.found.modules += (module for module in modules if module.others)
         found = [*_kernels(modules, code)]
         names = readable_names({kernel.symbol for _, kernel in found}, self.found.env)
         self.found.kernels += (SideKernel(names[k.symbol], module, k) for module, k in found)

@@ -29,6 +29,7 @@ class ModuleConstants:
         bank = indexes.get(".nv.constant3")
         objects = (s for s in elf.symbols if s.section == bank and s.type == OBJECT and s.size)
         self.variables = sorted(objects, key=lambda symbol: symbol.value)
+        self.starts = {variable.value for variable in self.variables}
         self.addresses: dict[int, ElfRelocation] = elf.relocations(indexes.get(".nv.constant4", 0))
         offset = next(at for first, at in _WINDOWS.items() if cubin.capability >= first)
         self.window = f"c[0x0][{offset:#x}]"
@@ -43,10 +44,17 @@ class BankRewriter:
     """The rewriter of the instructions of one kernel."""
 
     def __init__(
-        self, constants: ModuleConstants, literals: bytes, refer: Callable[[ElfSymbol], str]
+        self,
+        constants: ModuleConstants,
+        literals: bytes,
+        refer: Callable[[ElfSymbol], str],
+        mentions: Callable[[ElfSymbol], bool],
     ) -> None:
-        """`refer` returns the text that stands for a symbol, and adds the symbol to the listing."""
-        self._constants, self._refer = constants, refer
+        """`refer` returns the text that stands for a symbol, and adds the symbol to the listing.
+
+        `mentions` says whether the kernel's source names a variable.
+        """
+        self._constants, self._refer, self._mentions = constants, refer, mentions
         self._literals = literals
         self.literals = [
             f"{int.from_bytes(literals[at : at + 4], 'little'):#010x}"
@@ -91,14 +99,17 @@ class BankRewriter:
         if not self._constants.variables:
             return None
         if not register:
-            return self._name(offset, offset)
+            variable = self._constants.variables[self._constants.index_at(offset)]
+            return _plus(self._refer(variable), offset - variable.value)
         self.computes_addresses = True
         terms = self._tracer.terms(register, at)
         if self._rewrite_bases(terms, offset):
             return None
-        if None in terms and not offset:
+        # What is subtracted from the first variable's offset may be the rest of another's.
+        is_lowered = any(place and self._is_negative(place) for place in terms)
+        if not offset and (None in terms or is_lowered):
             self.may_read.update(self._constants.variables)
-        return f"{register}+{self._name(offset, offset, is_base=True)}"
+        return f"{register}+{self._base(offset, 0)}"
 
     def _generic_addresses(self, instructions: list[SassInstruction]) -> None:
         """Rewrite the offsets that are added to the bank's own address, to make pointers."""
@@ -127,7 +138,7 @@ class BankRewriter:
         Those are the largest term, and any other at which a variable starts.
         """
         variables = self._constants.variables
-        starts, end = {each.value for each in variables}, variables[-1].value + variables[-1].size
+        starts, end = self._constants.starts, variables[-1].value + variables[-1].size
         values = {p: v for p in terms if p and (v := self._value(p)) is not None and v < end}
         largest = max(values.values(), default=0)
         if largest <= max(offset, 0):
@@ -137,17 +148,31 @@ class BankRewriter:
             beside = (v for p, v in values.items() if p.instruction == place.instruction)
             is_selected = self._tracer.opcode(place).endswith("SEL") and largest in beside
             if value == largest or is_selected or (value and value in starts):
-                self._replace(place, self._name(value + offset, value, is_base=True))
+                self._replace(place, self._base(value, offset))
         return True
 
-    def _name(self, address: int, shown: int, *, is_base: bool = False) -> str:
-        """Write the offset `shown` relative to the variable that holds `address`."""
-        variables, index = self._constants.variables, self._constants.index_at(address)
-        variable = variables[index]
-        # In `table[i - 1]`, the base lies at the end of the variable before the table.
-        if is_base and address - variable.value >= variable.size - min(16, variable.size // 4):
-            self.may_read.update(variables[index + 1 : index + 2])
-        return _plus(self._refer(variable), shown - variable.value)
+    def _base(self, base: int, offset: int) -> str:
+        """Write a base to which an index and an offset are added, relative to its variable."""
+        constants, address = self._constants, base + offset
+        own, holder = constants.index_at(base), constants.index_at(address)
+        is_start = address in constants.starts
+        if base in constants.starts and not is_start and holder <= own:
+            holder, is_start = own, True
+        # ptxas may fold the subtraction of `table[c - 'a']` into the base, which then lies in any
+        # variable before the table. Only the source tells that from `earlier[c + 5]`.
+        candidates = constants.variables[holder:]
+        named = [*filter(self._mentions, candidates)] if candidates[1:] else []
+        chosen = candidates[0] if is_start or not named else named[0]
+        if not is_start:
+            self.may_read.update(named or candidates)
+        elif chosen not in named:
+            self.may_read.update(named)
+        if own > holder:
+            self.may_read.add(constants.variables[own])
+        return _plus(self._refer(chosen), base - chosen.value)
+
+    def _is_negative(self, place: OperandPlace) -> bool:
+        return self._tracer.text(place).startswith("-") or (self._value(place) or 0) >= 2**31
 
     def _value(self, place: OperandPlace | None) -> int | None:
         """Return the number that an operand stands for, if it is a constant."""

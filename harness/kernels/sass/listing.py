@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from harness.kernels.cubin import Cubin, is_kernel
 from harness.kernels.elf import FUNCTION, OBJECT, ElfSymbol
@@ -19,7 +20,9 @@ REFERENCE = re.compile("\0(\\d+)\0")
 
 _LABEL = re.compile(r"\.L_\w+")
 _NAME = re.compile(r"(?<=\()(?!\.L_|0x)[\w$.]+")
-_STRING = re.compile(r"\$str|__unnamed_\d|_?\$?[._]str|__(PRETTY_)?FUNCTION__|__func__")
+_STRING = re.compile(
+    r"\$str|__unnamed_\d|_?\$?[._]str(?!_?[A-Za-z])|__(PRETTY_)?FUNCTION__|__func__"
+)
 _INNER_PREFIX = re.compile(r"^\$[^$]+\$")
 _ASSERTS = ("__assertfail", "__assert_fail")
 # These are the registers in which both take the expression, the file, the line and the function.
@@ -41,34 +44,68 @@ class KernelListing:
     """Each instruction has its stall count and barriers here."""
     may_read: Mapping[str, str]
     """This has a digest of each further table that a computed address may lead to."""
+    tables: Mapping[str, str]
+    """This has a digest of each `__constant__` variable of the module."""
+    defines: frozenset[str]
+    """These are the symbols that the text covers, as the cubin spells them."""
 
     @property
     def instructions(self) -> int:
         return len(self.schedule)
 
 
+class SourceFacts(Protocol):
+    """What the sources say where the machine code is ambiguous."""
+
+    def is_compilers_path(self, word: str) -> bool:
+        """Say whether a word in a string is a path from the compiler, and not the author's text."""
+
+    def mentions(self, function: str, variable: str) -> bool:
+        """Say whether the code that a function reaches names a variable. Both are symbols."""
+
+
 class ListingWriter:
     """The writer of the listings of one cubin's kernels."""
 
     def __init__(
-        self, cubin: Cubin, functions: Mapping[str, SassFunction], roots: Sequence[str]
+        self,
+        cubin: Cubin,
+        functions: Mapping[str, SassFunction],
+        roots: Sequence[str],
+        sources: SourceFacts,
     ) -> None:
         """`roots` are the directories that may begin the path of a source."""
+        self.sources = sources
         self.cubin, self.functions, self.roots = cubin, functions, roots
         self.constants = ModuleConstants(cubin)
         self.by_section: dict[int, list[ElfSymbol]] = {}
         for symbol in sorted(cubin.functions.values(), key=lambda each: each.value):
             self.by_section.setdefault(symbol.section, []).append(symbol)
 
-    def listings(self, kernels: Sequence[str]) -> dict[str, KernelListing]:
-        """Return the listing of each of these symbols, which have to be all of the kernels."""
+    def listings(self, kernels: Sequence[str], others: Sequence[str]) -> dict[str, KernelListing]:
+        """Return the listings of all of the kernels, and of the other symbols that none reaches."""
         with parsing():
             defined = {symbol.name: symbol for symbol in self.cubin.elf.symbols if symbol.section}
             drafts = {name: _ListingDraft(self, defined[name]) for name in kernels}
             claimed = {symbol for draft in drafts.values() for symbol in draft.symbols}
             # If no kernel seems to read a table, the trace of some address may have gone astray.
             unclaimed = {*self.constants.variables} - claimed
-            return {name: draft.finish(unclaimed) for name, draft in drafts.items()}
+            for symbol in (defined[name] for name in others):
+                if symbol not in claimed and self.string_in(symbol) is None:
+                    drafts[symbol.name] = _ListingDraft(self, symbol)
+            tables = {plain_name(s.name): self.digest_of(s) for s in self.constants.variables}
+            return {name: draft.finish(unclaimed, tables) for name, draft in drafts.items()}
+
+    def string_in(self, symbol: ElfSymbol) -> bytes | None:
+        """Return the text of a string literal, or None if the symbol is something else."""
+        if symbol.type == FUNCTION or not _STRING.match(portable_symbol(symbol.name)):
+            return None
+        content = self.content_of(symbol)
+        return content[:-1] if not content or content.endswith(b"\0") else None
+
+    def digest_of(self, symbol: ElfSymbol) -> str:
+        """Return a digest of a variable's initial value. It is empty if the value is all zeros."""
+        return _digest(content) if (content := self.content_of(symbol)) else ""
 
     def content_of(self, symbol: ElfSymbol) -> bytes:
         """Return the initial value of a variable. It is empty if the value is all zeros."""
@@ -96,7 +133,9 @@ class _ListingDraft:
         self._labels: dict[str, str] = {}
         self._schedule: list[int] = []
         literals = elf.by_name.get(f".nv.constant2.{kernel.name}", elf.by_name.get(".nv.constant2"))
-        self._banks = BankRewriter(module.constants, elf.content(literals), self._refer)
+        self._banks = BankRewriter(
+            module.constants, elf.content(literals), self._refer, self._mentions
+        )
         self._lines = [f".{limit}" for limit in module.cubin.launch_limits(kernel)]
         self._write_waiting()
         # A function that is called only through a pointer has no reference in the text.
@@ -106,28 +145,35 @@ class _ListingDraft:
         if any("c[0x2]" in line for line in self._lines):
             self._lines += [".literals", *_rows(self._banks.literals, _ROW // 4)]
 
-    def finish(self, unclaimed: set[ElfSymbol]) -> KernelListing:
-        """Return the listing, given the tables that no kernel of the module refers to."""
-        tables = self._banks.may_read | (unclaimed if self._banks.computes_addresses else set())
-        contents = {plain_name(s.name): self._module.content_of(s) for s in tables}
+    def finish(self, unclaimed: set[ElfSymbol], tables: Mapping[str, str]) -> KernelListing:
+        """Return the listing, given the module's tables and those that no kernel refers to."""
+        further = self._banks.may_read | (unclaimed if self._banks.computes_addresses else set())
         return KernelListing(
             text="\n".join(self._lines),
             symbols=tuple(plain_name(symbol.name) for symbol in self.symbols),
             schedule=tuple(self._schedule),
-            may_read={name: _digest(content) for name, content in contents.items() if content},
+            may_read={plain_name(s.name): self._module.digest_of(s) for s in further},
+            tables=tables,
+            defines=frozenset(symbol.name for symbol in self.symbols),
         )
 
     def _refer(self, symbol: ElfSymbol) -> str:
         """Return the text that stands for a symbol, and have its definition written."""
         if not symbol.section or (is_kernel(symbol) and symbol != self._kernel):
             return plain_name(symbol.name)
-        is_string = symbol.type != FUNCTION and _STRING.match(portable_symbol(symbol.name))
-        if is_string and (content := self._module.content_of(symbol)).endswith(b"\0"):
-            return string_literal(content[:-1], self._module.roots)
+        if (string := self._module.string_in(symbol)) is not None:
+            return string_literal(
+                string, self._module.roots, self._module.sources.is_compilers_path
+            )
         if symbol not in self.symbols:
             self.symbols[symbol] = len(self.symbols)
             self._waiting.append(symbol)
         return f"\0{self.symbols[symbol]}\0"
+
+    def _mentions(self, variable: ElfSymbol) -> bool:
+        return self._module.sources.mentions(
+            plain_name(self._kernel.name), plain_name(variable.name)
+        )
 
     def _write_waiting(self) -> None:
         while self._waiting:
