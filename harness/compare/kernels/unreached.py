@@ -26,6 +26,7 @@ def differing_unreached(
     new: SideKernels,
     listings: _Listings,
     is_same: Callable[[SideKernel, SideKernel], bool],
+    likeness: Callable[[SideKernel, SideKernel], float],
 ) -> Iterator[KernelPair]:
     """Yield each that has changed. One more or one fewer is no change, but a replacement is."""
     modules = unequal_modules(old, new)
@@ -35,7 +36,9 @@ def differing_unreached(
     for index, side in enumerate((ours, theirs)):
         for each in side:
             groups[kernel_identity(each.name), each.module.architecture][index].append(each)
-    pairs = [pair for key in sorted(groups) for pair in differing_pairs(*groups[key], is_same)]
+    pairs = [
+        pair for key in sorted(groups) for pair in differing_pairs(*groups[key], is_same, likeness)
+    ]
     yield from ((a, b) for a, b in pairs if a and b)
 
     def is_only_here(one: SideKernel, other: SideKernels) -> bool:
@@ -58,9 +61,9 @@ def _unreached(
     reached: dict[DeviceModule, set[str]] = {
         module: set() for module in side.modules if module in unequal and module in listings
     }
-    for _, module, kernel in side.kernels:
-        if module in reached:
-            reached[module] |= listings[module][kernel.symbol].defines
+    for kernel in side.kernels:
+        if kernel.module in reached:
+            reached[kernel.module] |= listings[kernel.module][kernel.resources.symbol].defines
     found = [(m, each) for m in reached for each in m.others if each.symbol not in reached[m]]
     found = [(module, each) for module, each in found if each.symbol in listings[module]]
     names = readable_names((each.symbol for _, each in found), side.env)
