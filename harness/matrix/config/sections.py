@@ -150,7 +150,9 @@ def test_rule(node: TomlNode, selectors: SelectorReader) -> model.TestRule:
 def relative_glob(text: str) -> str:
     """Return a glob with forward slashes, after checking that it stays below its start."""
     path = PureWindowsPath(text.strip())
-    if path.anchor or ".." in path.parts or not path.parts:
+    if not path.parts:
+        raise ValueError(f"'{text}' names no file. Give a glob, such as '*.txt'.")
+    if path.anchor or ".." in path.parts:
         raise ValueError(f"'{text}' leads out of its directory. Give a relative glob without '..'.")
     return path.as_posix()
 
