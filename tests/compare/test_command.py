@@ -87,6 +87,7 @@ def test_a_side_that_does_not_build_is_never_the_same(tmp_path):
     (error,) = found["pairs"][0]["errors"]
     assert error.startswith("host-cxxdefault-cpu@base ended as configure-failed")
     assert f"{source}/a" not in done.stderr, "the base's file is not the checkout's"
+    assert "comparison: nothing was compared" in done.stderr
     assert "broken" in done.stderr and "harness triage" not in done.stderr
     assert "@base" not in "".join(line for line in done.stderr.splitlines() if "reproduce" in line)
 

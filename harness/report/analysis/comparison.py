@@ -59,7 +59,7 @@ def describe_comparison(comparison: Comparison) -> str:
     pairs, count = comparison.pairs, comparison.regression_count
     unclear = sum(len(pair.unclear) for pair in pairs)
     skipped, faulty = sum(bool(p.skipped) for p in pairs), sum(bool(p.errors) for p in pairs)
-    if skipped == len(pairs):
+    if all(pair.skipped or (pair.errors and not any(pair_tables(pair))) for pair in pairs):
         return "nothing was compared"
     is_open = unclear or skipped or faulty
     parts = [counted(count, "regression") if count else "no regression" + " found" * bool(is_open)]
