@@ -23,6 +23,7 @@ from harness.report.analysis.comparison import pair_tables
 from harness.report.analysis.headline import run_headline
 from harness.report.markdown import as_markdown
 from harness.results import RunState
+from harness.results.redaction.redactor import SecretRedactor
 
 HOSTILE = "<img src=x onerror=alert(1)>\x1b[2J##[error]"
 
@@ -127,3 +128,12 @@ def test_the_page_shows_the_tables_and_opens_a_diff(hostile, page_of):
     assert page.inner_text(".diff .red") == "-MOV"
     page.click("nav >> text=Time")
     page.wait_for_selector("#comparison", state="hidden")
+
+
+def test_a_secret_in_a_kernels_diff_or_origin_is_redacted():
+    origin = RegressionOrigin(builds=1, evidence="since hunter2hunter2")
+    changed = kernel((0, 96), diff='+"hunter2hunter2"', origin=origin)
+    pair = ComparedPair(old="a", new="b", kernels=(changed,))
+    event = events.PairCompared(pair=pair, fail_on_regression=False)
+    (kept,) = SecretRedactor([("API_TOKEN", "hunter2hunter2")]).record(event).pair.kernels
+    assert (kept.diff, kept.origin.evidence) == ('+"***"', "since ***")

@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct, structs
 
+from harness.model.kernels import KernelResources
 from harness.results.redaction.connection_strings import TextSpan
 from harness.results.redaction.private_keys import PrivateKeyFinder
 from harness.results.redaction.secret_patterns import find_secrets, is_switch
@@ -187,7 +188,9 @@ class SecretRedactor:
         if isinstance(value, Struct):
             return self.record(value)
         # These lists may have millions of items, and hardly any text that is not yet redacted.
-        if name in ("cases", "changes", "kernels"):
+        if name in ("cases", "changes"):
+            return value
+        if name == "kernels" and value and isinstance(value[0], KernelResources):
             return value
         if name == "results":
             return tuple(
