@@ -1,4 +1,4 @@
-"""Applies the rules to a binary: whether it can run, what it needs, and how long it may take."""
+"""Applies the rules to a binary: how it starts, what it needs, and how long it may take."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.matrix import CaseRules
 from harness.model.device_faults import UNCHECKED
 from harness.model.matrix import DEFAULT_TIMEOUT, TestRule
-from harness.model.results import CaseAttempt, CaseResult, GpuDevice, NotRunCause, Verdict, counted
+from harness.model.results import CaseAttempt, GpuDevice, Verdict
 from harness.scheduler.gpus import GpuClaim
 from harness.scheduler.resources import SchedulerRequest
 from harness.system.files import contains
@@ -18,12 +18,11 @@ from harness.testing.binary import Binary, CaseName, InvalidTestRegistration
 from harness.testing.context import CellTestContext
 from harness.testing.ctest import properties
 from harness.testing.ctest.resources import (
-    ERROR_ACTION,
     GROUP_COUNT_VARIABLE,
     CTestResourceRequest,
     gets_gpus_from_ctest,
 )
-from harness.testing.device_sanitizer.tool import MISSING_TOOL, SanitizedCommand
+from harness.testing.device_sanitizer.tool import SanitizedCommand
 from harness.testing.files.temporary import ScratchDirectoryPool
 from harness.testing.frameworks import FRAMEWORKS
 from harness.testing.gpus.benchmarks import is_benchmark
@@ -35,14 +34,6 @@ _LEAK_CHECKERS = (b"__asan_init", b"__lsan_init", b"liblsan.so")
 _IGNORED = (
     *(prefix for framework in FRAMEWORKS for prefix in framework.ignored_variables),
     *("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST", GROUP_COUNT_VARIABLE),
-)
-_NOT_BUILT = (
-    "the test's program was not built, or does not exist. If the build leaves its target out, "
-    'write targets = ["all", "that_target"] under [project].'
-)
-_TAKES_NO_ARGS = (
-    "a rule gives this test args, but another test builds its program, so CTest withholds its "
-    'command. Narrow the rule, or write targets = ["all", "that_target"] under [project].'
 )
 
 
@@ -351,54 +342,3 @@ class TestProgram:
     def resources(self) -> CTestResourceRequest | None:
         """Read the resource file when it is first needed, since a fixture may write it."""
         return CTestResourceRequest.of(self.binary)
-
-
-@dataclass(frozen=True)
-class NotRunReason:
-    """The reason why some cases cannot run, and the verdict that they get for it."""
-
-    verdict: Verdict
-    message: str = ""
-    cause: NotRunCause | None = None
-
-
-def reason_not_to_run(program: TestProgram, blocker: CaseResult | None) -> NotRunReason | None:
-    """Return why the program cannot run, or None. `blocker` is a fixture's failed set-up."""
-    binary = program.binary
-    if binary.properties.get("DISABLED"):
-        return NotRunReason(Verdict.DISABLED)
-    if program.rule.skip:
-        return NotRunReason(Verdict.SKIPPED, f"skipped by a rule: {program.rule.skip}")
-    if binary.left_out_of_ctest and not program.rule.run:
-        why = (
-            "CTest does not know this binary. To run it, add a [[tests]] rule "
-            f'with when = {{ binary = "{binary.name}" }} and run = true.'
-        )
-        return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.UNREGISTERED)
-    if binary.command and (why := program.context.build.cannot_run or binary.cannot_run):
-        return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.NO_DEVICE)
-    if binary.command and not program.has_devices:
-        why = f"needs {counted(program.gpus, 'GPU')}; {program.usable_devices[1]}"
-        return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.NO_DEVICE)
-    sanitizer = program.context.device_sanitizer
-    if binary.command and program.gpus and sanitizer and not sanitizer.program:
-        return NotRunReason(Verdict.NOT_RUN, MISSING_TOOL, NotRunCause.NO_DEVICE)
-    if blocker:
-        why = f"the test's fixture set-up, {blocker.binary}, has the verdict {blocker.verdict}"
-        return NotRunReason(Verdict.NOT_RUN, why, blocker.cause or NotRunCause.FIXTURE)
-    if not binary.command:
-        return NotRunReason(Verdict.FAILED, _NOT_BUILT)
-    if binary.runs_through_ctest and program.rule.args:
-        return NotRunReason(Verdict.FAILED, _TAKES_NO_ARGS)
-    try:
-        properties.environment(binary, {})
-        shortage = program.resources and program.resources.shortage()
-    except InvalidTestRegistration as error:
-        return NotRunReason(Verdict.FAILED, str(error))
-    if program.missing_driver:
-        return NotRunReason(Verdict.NOT_RUN, program.missing_driver, NotRunCause.NO_DEVICE)
-    if shortage:
-        skips = binary.properties.get(ERROR_ACTION) == "SKIP"
-        return NotRunReason(Verdict.SKIPPED if skips else Verdict.FAILED, shortage)
-    missing = None if program.runs_whole else properties.missing_file(binary)
-    return NotRunReason(Verdict.FAILED, missing) if missing else None

@@ -23,7 +23,8 @@ from harness.testing.execution.foreground_process import run_in_foreground
 from harness.testing.execution.listing import list_binary
 from harness.testing.execution.single_process import SingleProcessRunner
 from harness.testing.frameworks.base import CaseListing
-from harness.testing.program import NotRunReason, TestProgram, reason_not_to_run
+from harness.testing.not_run import NotRunReason, reason_not_to_run
+from harness.testing.program import TestProgram
 from harness.testing.recheck.failure_recheck import FailureRecheck
 from harness.testing.verdicts.attempts import AttemptLog, RepeatResults, ResultCallback
 

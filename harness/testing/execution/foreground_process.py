@@ -10,9 +10,10 @@ from harness.model.errors import UsageError
 from harness.model.results import CaseResult
 from harness.testing.execution.start_process import start_process
 from harness.testing.foreground import CaseCommand, ForegroundCase
+from harness.testing.not_run import reason_not_to_run
 from harness.testing.process import wrappers
 from harness.testing.process.launch import TestLaunch
-from harness.testing.program import TestProgram, reason_not_to_run
+from harness.testing.program import TestProgram
 from harness.testing.scheduling.leasing import take_lease
 
 _PASSES_ON = re.compile(r"env |cmake -E (env|chdir) ")

@@ -13,8 +13,9 @@ from harness.testing.binary import Binary
 from harness.testing.discovery.mangled_names import real_names, renamed
 from harness.testing.execution.start_process import start_process
 from harness.testing.frameworks.base import CaseListing, TestFramework
+from harness.testing.not_run import reason_not_to_run
 from harness.testing.process.launch import TestLaunch
-from harness.testing.program import TestProgram, reason_not_to_run
+from harness.testing.program import TestProgram
 from harness.testing.scheduling.leasing import take_lease
 
 
