@@ -187,6 +187,11 @@ class Comparison(Struct, frozen=True, kw_only=True):
         compared = [pair for pair in self.pairs if not pair.skipped]
         return bool(compared) and not any(pair.errors for pair in compared)
 
+    @property
+    def is_partial(self) -> bool:
+        """Return whether a pair was skipped, or a benchmark's verdict is unclear."""
+        return any(pair.skipped or pair.unclear for pair in self.pairs)
+
 
 class ComparisonOutput(Struct, frozen=True, kw_only=True):
     """What `harness compare --json` prints."""

@@ -211,8 +211,7 @@ class RunState:
             return code
         if comparison.fail_on_regression and comparison.regression_count:
             return 1
-        is_open = any(pair.skipped or pair.unclear for pair in comparison.pairs)
-        is_short = not comparison.is_complete or (self._started.strict and is_open)
+        is_short = not comparison.is_complete or (self._started.strict and comparison.is_partial)
         # A merged run may also have cells that were tested, whose failures keep their code.
         was_tested = not self._started.build_only
         return (was_tested and code) or (model.INCOMPLETE if is_short else 0)

@@ -53,15 +53,16 @@ def run_headline(run: Run) -> RunHeadline:
 
 
 def _comparison_headline(run: Run, comparison: Comparison) -> RunHeadline:
-    is_open = any(pair.skipped or pair.unclear for pair in comparison.pairs)
     if run.signalled:
         word, tone = "Interrupted", "amber"
     elif comparison.regression_count:
         word, tone = "Regressed", "red"
     elif run.exit_code:
         word, tone = "Incomplete", "red"
+    elif comparison.is_partial:
+        word, tone = "Compared in part", "amber"
     else:
-        word, tone = ("Compared in part", "amber") if is_open else ("Compared", "green")
+        word, tone = "Compared", "green"
     caveats = ["Only some of the benchmarks and cases were asked for."] * run.narrowed
     if run.shard:
         caveats.append(f"This is shard {run.shard.number} of {run.shard.count}.")
